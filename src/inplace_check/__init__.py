@@ -1,0 +1,1 @@
+"""Explains in-place autograd errors in PyTorch."""

@@ -1,0 +1,124 @@
+"""What diagnosis knows about a fault, in the user's source. Rewrite rules and the report both start from these."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from inplace_check.codes import Code
+from inplace_check.sources.text import Source, Span
+
+
+@dataclass(frozen=True)
+class Call:
+    """One tensor operation, as the user's code reached it.
+
+    `frames` are the user's own, innermost first; each span is the expression or statement that was running.
+    `library` is the innermost line below `frames[0]`, or None where that frame ran the operation itself.
+    `aliases` are the names, attributes and container items (`x`, `self.h`, `cache["k"]`) in those frames' statements
+    that held the same memory as the tensor at fault. Only a replay sees them.
+    """
+
+    frames: tuple[Span, ...]
+    operation: str
+    library: Span | None = None
+    aliases: tuple[Span, ...] = ()
+    module: Any = field(default=None, compare=False)
+    module_path: str | None = field(default=None, compare=False)
+
+    @property
+    def span(self) -> Span | None:
+        return self.frames[0] if self.frames else None
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Backward kept a tensor here.
+
+    `role` says what the tensor was to the expression `call.span`: one of its inputs (`operand`, where that is
+    known), its result, or something inside a library, such as a layer's weight.
+    """
+
+    call: Call
+    role: Literal["operand", "result", "internal"]
+    operand: Span | None
+    node: str | None
+    is_parameter: bool = False
+
+
+@dataclass(frozen=True)
+class Writing:
+    """A tensor was written here.
+
+    `target` is the expression written to (`h[t]` in `h[t] = x`, `y` in `y.add_(1)`), where the line shows it.
+    `call.operation` is empty for a write that no tensor operation made, such as NumPy's.
+    `covers_all`: every element of the underlying tensor was written.
+    `tracked`: autograd recorded the write, so it was neither under `no_grad` nor free of gradients.
+    """
+
+    call: Call
+    target: Span | None
+    covers_all: bool = True
+    tracked: bool = True
+    in_backward: bool = False
+    updates_parameter: bool = False
+    optimizer: Any = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Carrier:
+    """A value from before a write that ties a later backward pass to the old graph.
+
+    `name` is how `scope` (the function's name, or `<module>`) could spell it at the write: `h`, `net[1].v`.
+    """
+
+    name: str | None
+    scope: str | None
+    made_at: Call | None
+    used_at: Call | None
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """One finding's facts, with a loop's repeats folded: each distinct place appears once.
+
+    `writes` starts with the first write after the save. A refused write has no `saves`, and `created_at` is where
+    its target became a leaf, view or inference tensor. `earlier_backwards` ran between the save and the backward
+    pass that failed. `shape` is that of the underlying tensor.
+    """
+
+    code: Code
+    name: str | None
+    saves: tuple[Saving, ...] = ()
+    writes: tuple[Writing, ...] = ()
+    needed_at: tuple[Call, ...] = ()
+    earlier_backwards: tuple[Call, ...] = ()
+    created_at: Call | None = None
+    carriers: tuple[Carrier, ...] = ()
+    overlap: bool | None = None
+    shape: tuple[int, ...] | None = None
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Setting:
+    """An attribute to set on a live object, standing in for an edit to the line that built the object."""
+
+    target: Any
+    attribute: str
+    value: Any
+    built_at: Span
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A proposed rewrite. Each of `sources` is an edited text, whose `.original` is what the user has now.
+
+    `predicts` is set by a rule that means to change results: what will differ, and why that is probably wanted.
+    """
+
+    title: str
+    why: str
+    sources: tuple[Source, ...]
+    settings: tuple[Setting, ...] = ()
+    predicts: str | None = None

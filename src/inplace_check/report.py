@@ -1,0 +1,225 @@
+"""The report as frozen plain data. Nothing here refers to a tensor, a graph or a shell."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+SCHEMA = 1
+
+Status = Literal["clean", "fault", "silent", "unchecked", "error"]
+Safety = Literal["same-results", "changes-behavior", "unverified"]
+
+
+def digest(text: str) -> str:
+    """Identifies a text whatever its line ends, and without the final ones, which IPython's history drops."""
+    plain = text.replace("\r\n", "\n").rstrip("\n")
+    return hashlib.sha256(plain.encode("utf-8", "replace")).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A cell or a file. Cells that ran before the extension was loaded have no `cell_id`."""
+
+    kind: Literal["cell", "file"]
+    label: str
+    digest: str
+    path: str | None = None
+    cell_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    """A span within one line. `line` counts from 1; columns index the characters of `text`, from 0."""
+
+    origin: Origin
+    line: int
+    text: str
+    column: int
+    end_column: int
+    label: str = ""
+    function: str | None = None
+    module: str | None = None
+    library: Site | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One entry of a timeline."""
+
+    kind: Literal["forward", "backward", "write", "failure"]
+    text: str
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
+class GraphNode:
+    id: str
+    role: Literal["offender", "saved", "write", "operation", "leaf", "loss", "elided"]
+    title: str
+    detail: str = ""
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
+class GraphEdge:
+    """`flow` edges follow the forward pass; `saves` and `writes` edges end at the saved tensor."""
+
+    source: str
+    target: str
+    kind: Literal["flow", "saves", "writes"] = "flow"
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[GraphNode, ...]
+    edges: tuple[GraphEdge, ...]
+    total_nodes: int
+
+
+@dataclass(frozen=True)
+class SliceWrite:
+    """One write. `cells` holds a "0" or "1" for each element of the window, in row-major order."""
+
+    text: str
+    cells: str
+    site: Site | None = None
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A window on a tensor: the elements at every combination of the indices in `axes`.
+
+    `saved` and `written` (all writes together) are coded like `SliceWrite.cells`. `writes` holds the first few of
+    `write_count`. `before` and `after` are the window's values as text, where a replay saw them.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    axes: tuple[tuple[int, ...], ...]
+    saved: str
+    written: str
+    saved_text: str
+    written_text: str
+    overlap_text: str | None
+    writes: tuple[SliceWrite, ...] = ()
+    write_count: int = 1
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One tensor saved on one line, or one write that PyTorch refused. In prose, `backticks` mark code."""
+
+    code: str
+    headline: str
+    tensor: str | None = None
+    count: int = 1
+    created_at: Site | None = None
+    saved_at: Site | None = None
+    written_at: tuple[Site, ...] = ()
+    needed_at: Site | None = None
+    overlap: bool | None = None
+    node: str | None = None
+    saved_version: int | None = None
+    needed_version: int | None = None
+    blamed: bool = False
+    notes: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
+    timeline: tuple[Step, ...] = ()
+    graph: Graph | None = None
+    slice: Slice | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The whole text of a cell or file, before and after."""
+
+    origin: Origin
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a replay compared. `seconds` is the edited code's time over those backward passes."""
+
+    backward_passes: int
+    losses: int
+    gradients: int
+    variables: int
+    largest_difference: float
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Fix:
+    """`verdict` explains `safety` in a sentence. `on_apply` says what Apply does, or leaves to do, beyond the text."""
+
+    title: str
+    why: str
+    safety: Safety
+    verdict: str
+    edits: tuple[Edit, ...]
+    evidence: Evidence | None = None
+    on_apply: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Report:
+    """`summary` is one line that stands alone. `progress` is set only while a replay is still at work."""
+
+    id: str
+    status: Status
+    summary: str
+    origin: Origin | None = None
+    findings: tuple[Finding, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+    backward_passes: int = 0
+    lost_backward_passes: int = 0
+    omitted_findings: int = 0
+    progress: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON-ready data."""
+        return {"schema": SCHEMA, **to_plain(self)}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Report:
+        """The inverse of `to_dict`. Unknown keys are ignored."""
+        if data.get("schema") != SCHEMA:
+            raise ValueError(f"This inplace-check reads reports of schema {SCHEMA}, not {data.get('schema')!r}.")
+        return _from_plain(cls, data)
+
+
+def to_plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: to_plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple):
+        return [to_plain(item) for item in value]
+    return value
+
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def _from_plain(kind: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, types.UnionType):
+        return _from_plain(typing.get_args(kind)[0], value)
+    if typing.get_origin(kind) is tuple:
+        return tuple(_from_plain(typing.get_args(kind)[0], item) for item in value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        fields = _field_types(kind)
+        return kind(**{name: _from_plain(fields[name], item) for name, item in value.items() if name in fields})
+    return value
