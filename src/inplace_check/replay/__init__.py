@@ -1,0 +1,1 @@
+"""Runs code again without harm: saves and restores state, guards effects, bounds the run."""

@@ -1,0 +1,21 @@
+"""What a replay says about one candidate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from inplace_check.facts import Conflict
+from inplace_check.report import Evidence, Safety
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A candidate with no `safety` is rejected, and never shown. `reason` is a sentence for the user.
+
+    `remaining` are the conflicts that the edited code still met, with spans in the edited sources.
+    """
+
+    safety: Safety | None
+    reason: str
+    remaining: tuple[Conflict, ...] = ()
+    evidence: Evidence | None = None
