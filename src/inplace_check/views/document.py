@@ -1,0 +1,179 @@
+"""What a report says and in which order. The text and HTML views only decide how these blocks look."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from inplace_check.report import Edit, Evidence, Finding, Fix, Graph, Report, Safety, Slice
+from inplace_check.views.characters import counted
+from inplace_check.views.excerpts import Excerpt, excerpts_of, further_writes, place_of
+from inplace_check.views.hunks import hunks_of
+
+_SAFETY_LABELS: dict[Safety, str] = {
+    "same-results": "same results",
+    "changes-behavior": "changes behavior",
+    "unverified": "unverified",
+}
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A paragraph of prose, in which `backticks` mark code."""
+
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Moment:
+    kind: str
+    text: str
+    place: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    moments: tuple[Moment, ...]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    graph: Graph | None
+    slice: Slice | None
+
+
+@dataclass(frozen=True)
+class DiffRow:
+    """`number` is the line's in the old text. A row with the sign "…" stands for lines that are left out."""
+
+    sign: Literal[" ", "-", "+", "…"]
+    number: int | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Diff:
+    title: str
+    rows: tuple[DiffRow, ...]
+
+
+Block = Excerpt | Remark | Timeline | Pictures | Diff
+
+
+@dataclass(frozen=True)
+class Section:
+    """A finding or a fix. `tone` is a fault's kind or a fix's safety; a long list shows only `places`."""
+
+    tag: str
+    title: str
+    aside: str
+    tone: str
+    blocks: tuple[Block, ...]
+    places: str = ""
+
+    @property
+    def gutter(self) -> int:
+        """The digits in the highest line number shown."""
+        numbers = [line.number for block in self.blocks if isinstance(block, Excerpt) for line in block.lines]
+        numbers += [row.number or 0 for block in self.blocks if isinstance(block, Diff) for row in block.rows]
+        return len(str(max(numbers, default=0)))
+
+
+@dataclass(frozen=True)
+class Document:
+    """`summary` is empty where the only finding's headline already says it."""
+
+    summary: str
+    findings: tuple[Section, ...]
+    fixes: tuple[Section, ...]
+    closing: tuple[Remark, ...]
+
+
+def compose(report: Report) -> Document:
+    said: set[Block] = set()
+    tone = "silent" if report.status == "silent" else "fault"
+    findings = tuple(_finding(finding, tone, said) for finding in report.findings)
+    fixes = tuple(_fix(fix, number, len(report.fixes)) for number, fix in enumerate(report.fixes, 1))
+    closing = [Remark("note", note) for note in report.notes if Remark("note", note) not in said]
+    if report.omitted_findings:
+        left_out = counted(report.omitted_findings, "more finding")
+        closing.insert(0, Remark("note", f"This report leaves out {left_out}, to stay short."))
+    if report.progress:
+        closing.append(Remark("working", report.progress))
+    repeats_headline = len(findings) == 1 and report.summary.rstrip(".") == findings[0].title.rstrip(".")
+    return Document("" if repeats_headline else report.summary, findings, fixes, tuple(closing))
+
+
+def _finding(finding: Finding, tone: str, said: set[Block]) -> Section:
+    blocks: list[Block] = [*excerpts_of(finding)]
+    if more := further_writes(finding):
+        rest = f" and {len(more) - 3:,} more" if len(more) > 3 else ""
+        blocks.append(Remark("note", f"Also written at {', '.join(map(place_of, more[:3]))}{rest}."))
+    if finding.graph or finding.slice:
+        blocks.append(Pictures(finding.graph, finding.slice))
+    for block in _explanation(finding):
+        if block not in said:
+            said.add(block)
+            blocks.append(block)
+    asides = []
+    if finding.rank is not None:
+        asides.append(f"rank {finding.rank}")
+    if finding.count > 1:
+        asides.append(f"{finding.count:,} times")
+    ends = [("saved", finding.saved_at), *(("written", site) for site in finding.written_at[:1])]
+    places = ", ".join(f"{verb} at {place_of(site)}" for verb, site in ends if site)
+    return Section(finding.code, finding.headline, ", ".join(asides), tone, tuple(blocks), places)
+
+
+def _explanation(finding: Finding) -> Iterator[Block]:
+    if finding.timeline:
+        yield Timeline(tuple(Moment(s.kind, s.text, place_of(s.site) if s.site else "") for s in finding.timeline))
+    yield from (Remark("note", note) for note in finding.notes)
+    yield from (Remark("help", advice) for advice in finding.advice)
+
+
+def _fix(fix: Fix, number: int, total: int) -> Section:
+    blocks: list[Block] = [Remark("", fix.why)] if fix.why else []
+    blocks += map(_diff, fix.edits)
+    label = _SAFETY_LABELS[fix.safety]
+    blocks.append(Remark("check", fix.verdict))
+    if fix.evidence:
+        blocks.append(Remark("replay", _evidence(fix.evidence)))
+    blocks += (Remark("apply", line) for line in fix.on_apply)
+    return Section("Fix" if total == 1 else f"Fix {number}", fix.title, label, fix.safety, tuple(blocks))
+
+
+def _evidence(evidence: Evidence) -> str:
+    amounts = {"loss": evidence.losses, "gradient": evidence.gradients, "variable": evidence.variables}
+    compared = ", ".join(counted(number, noun) for noun, number in amounts.items() if number)
+    passes = counted(evidence.backward_passes, "backward pass")
+    parts = [f"{compared} over {passes}" if compared else passes]
+    if compared:
+        parts.append(f"largest difference {evidence.largest_difference:.2g}")
+    if evidence.seconds is not None:
+        parts.append(f"ran in {_duration(evidence.seconds)}")
+    return "; ".join(parts) + "."
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def _diff(edit: Edit) -> Diff:
+    rows: list[DiffRow] = []
+    next_line = None
+    for hunk in hunks_of(edit):
+        first, after = hunk.line - len(hunk.context_before), hunk.line + len(hunk.old)
+        if next_line not in (None, first):
+            rows.append(DiffRow("…", None, ""))
+        rows += (DiffRow(" ", number, text) for number, text in enumerate(hunk.context_before, first))
+        rows += (DiffRow("-", number, text) for number, text in enumerate(hunk.old, hunk.line))
+        rows += (DiffRow("+", None, text) for text in hunk.new)
+        rows += (DiffRow(" ", number, text) for number, text in enumerate(hunk.context_after, after))
+        next_line = after + len(hunk.context_after)
+    for end in (0, -1):
+        while rows and rows[end].sign == " " and not rows[end].text.strip():
+            del rows[end]
+    return Diff(edit.origin.label, tuple(rows))

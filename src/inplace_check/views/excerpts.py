@@ -1,0 +1,131 @@
+"""Places in the user's code, laid out as numbered lines with marked spans."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from inplace_check.report import Finding, Site
+from inplace_check.views.characters import ELLIPSIS, printable
+
+Role = Literal["created", "saved", "written", "needed"]
+
+LONGEST_LINE = 110
+_MOST_WRITES = 6
+
+
+@dataclass(frozen=True)
+class Inside:
+    """The line of a library that did the work of the user's span."""
+
+    place: str
+    code: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """`start` and `end` index the characters of its line's `text`."""
+
+    role: Role
+    start: int
+    end: int
+    label: str
+    inside: tuple[Inside, ...] = ()
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+    marks: tuple[Mark, ...]
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    title: str
+    lines: tuple[Line, ...]
+
+
+def excerpts_of(finding: Finding) -> list[Excerpt]:
+    """In the order of events, but for neighbours in one function, which keep the order of their lines."""
+    places: list[tuple[Role, Site | None]] = [("created", finding.created_at), ("saved", finding.saved_at)]
+    places += [("written", site) for site in finding.written_at[:_MOST_WRITES]]
+    places.append(("needed", finding.needed_at))
+    known = [(role, site) for role, site in places if site]
+    groups = itertools.groupby(known, key=lambda place: (place[1].origin, place[1].function))
+    return [_excerpt(list(group)) for _, group in groups]
+
+
+def further_writes(finding: Finding) -> tuple[Site, ...]:
+    """The writing lines that the excerpts leave out."""
+    return finding.written_at[_MOST_WRITES:]
+
+
+def place_of(site: Site) -> str:
+    """A file's place is in the form that terminals and editors link."""
+    if site.origin.kind == "file":
+        return f"{site.origin.label}:{site.line}:{site.column + 1}"
+    return f"{site.origin.label} line {site.line}"
+
+
+def cut(site: Site, longest: int = LONGEST_LINE) -> Site:
+    """The site with about `longest` characters of its line, round the span."""
+    if len(site.text) <= longest:
+        return site
+    spare = max(longest - (site.end_column - site.column), 20)
+    start = max(0, min(site.column - spare // 2, len(site.text) - longest))
+    stop = start + longest
+    lead = ELLIPSIS if start else ""
+    text = lead + site.text[start:stop] + (ELLIPSIS if stop < len(site.text) else "")
+    shift = len(lead) - start
+    return replace(site, text=text, column=site.column + shift, end_column=min(site.end_column + shift, len(text)))
+
+
+def _excerpt(places: Sequence[tuple[Role, Site]]) -> Excerpt:
+    first = places[0][1]
+    module = first.module if all(site.module == first.module for _, site in places) else None
+    sites = [_expanded(site) for _, site in places]
+    indent = min(len(site.text) - len(site.text.lstrip(" ")) for site in sites)
+    marks: dict[tuple[int, str], list[Mark]] = {}
+    for (role, _), site in zip(places, sites, strict=True):
+        shown = cut(_dedented(site, indent))
+        mark = Mark(role, shown.column, shown.end_column, _label(role, site, module), _inside(site))
+        marks.setdefault((site.line, shown.text), []).append(mark)
+    lines = [Line(number, text, tuple(dict.fromkeys(found))) for (number, text), found in marks.items()]
+    title = place_of(first) if first.origin.kind == "file" else first.origin.label
+    if _function(first):
+        title += f", {first.function}"
+    if module and not any(module in site.label for site in sites):
+        title += f", module {module}"
+    return Excerpt(title, tuple(sorted(lines, key=lambda line: line.number)))
+
+
+def _expanded(site: Site) -> Site:
+    start, end = (len(printable(site.text[:column])) for column in (site.column, site.end_column))
+    return replace(site, text=printable(site.text).rstrip(), column=start, end_column=end)
+
+
+def _dedented(site: Site, indent: int) -> Site:
+    start, end = max(site.column - indent, 0), max(site.end_column - indent, 0)
+    return replace(site, text=site.text[indent:], column=start, end_column=end)
+
+
+def _label(role: Role, site: Site, module_in_title: str | None) -> str:
+    label = site.label or f"{role} here"
+    if site.module and not module_in_title and site.module not in label:
+        label += f", in module `{site.module}`"
+    return label
+
+
+def _inside(site: Site) -> tuple[Inside, ...]:
+    library = site.library
+    if library is None:
+        return ()
+    place = f"{library.origin.label}:{library.line}" + (f", {library.function}" if _function(library) else "")
+    return (Inside(place, cut(_expanded(library)).text.strip()), *_inside(library))
+
+
+def _function(site: Site) -> str | None:
+    return None if site.function == "<module>" else site.function

@@ -1,0 +1,151 @@
+"""The report as plain text, for terminals and logs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from inplace_check.report import Report, Slice
+from inplace_check.views.characters import printable, shortened, width
+from inplace_check.views.document import Block, Diff, Pictures, Remark, Section, Timeline, compose
+from inplace_check.views.excerpts import Excerpt, Mark
+
+_WIDTH = 100
+_FINDINGS_IN_FULL = 12
+_LONGEST_CONTEXT = 160
+_UNDERLINES = {"created": "~", "saved": "-", "written": "^", "needed": "-"}
+_ANSI = {
+    "bold": "1",
+    "faint": "2",
+    **dict.fromkeys(("fault", "needed", "failure"), "1;31"),
+    **dict.fromkeys(("silent", "written", "write", "changes-behavior"), "1;33"),
+    "saved": "1;34",
+    "created": "1;35",
+    "same-results": "1;32",
+    "-": "31",
+    "+": "32",
+}
+# A piece of code in backticks stays on one line.
+_WORD = re.compile(r"(?:`[^`]{1,60}`|\S)+")
+
+Paint = Callable[[str, str], str]
+
+
+def render(report: Report, *, colour: bool = False) -> str:
+    document = compose(report)
+    paint = _ansi if colour else _plain
+    closing = [line for remark in document.closing for line in _remark(remark, paint)]
+    summary = f"inplace-check: {printable(document.summary)}"
+    if not document.findings:
+        return "\n".join([paint(summary, "faint" if report.status == "clean" else "bold"), *_indented(closing)])
+
+    paragraphs = [[paint(summary, "bold")]] if document.summary else []
+    for section in document.findings[:_FINDINGS_IN_FULL]:
+        paragraphs += _section(section, paint)
+    brief = document.findings[_FINDINGS_IN_FULL:]
+    paragraphs.append([line for one in brief for line in (_heading(one, paint), f"       {printable(one.places)}")])
+    for section in document.fixes:
+        paragraphs += _section(section, paint)
+    paragraphs.append(closing)
+    return "\n\n".join("\n".join(line.rstrip() for line in lines) for lines in paragraphs if lines)
+
+
+def _plain(text: str, style: str) -> str:
+    return text
+
+
+def _ansi(text: str, style: str) -> str:
+    return f"\x1b[{_ANSI[style]}m{text}\x1b[0m" if style in _ANSI and text else text
+
+
+def _heading(section: Section, paint: Paint) -> str:
+    aside = f"  ({section.aside})" if section.aside else ""
+    return f"{paint(printable(section.tag), section.tone)}  {paint(printable(section.title), 'bold')}{aside}"
+
+
+def _section(section: Section, paint: Paint) -> list[list[str]]:
+    """Paragraphs: the heading, then each run of blocks of one kind."""
+    paragraphs = [[_heading(section, paint)]]
+    previous = None
+    for block in section.blocks:
+        if type(block) is not previous:
+            paragraphs.append([])
+        paragraphs[-1] += _indented(list(_block(block, section.gutter, paint)))
+        previous = type(block)
+    return paragraphs
+
+
+def _block(block: Block, gutter: int, paint: Paint) -> Iterator[str]:
+    match block:
+        case Excerpt():
+            yield from _excerpt(block, gutter, paint)
+        case Remark():
+            yield from _remark(block, paint)
+        case Timeline():
+            yield from _timeline(block, paint)
+        case Pictures(slice=Slice() as window):
+            yield from _regions(window, paint)
+        case Diff():
+            yield from _diff(block, gutter, paint)
+
+
+def _excerpt(excerpt: Excerpt, gutter: int, paint: Paint) -> Iterator[str]:
+    yield printable(excerpt.title)
+    for line in excerpt.lines:
+        yield f"{paint(f'{line.number:>{gutter}} |', 'faint')}  {line.text}"
+        for mark in line.marks:
+            yield from (f"{paint(' ' * gutter + ' |', 'faint')}  {row}" for row in _mark(line.text, mark, paint))
+
+
+def _mark(text: str, mark: Mark, paint: Paint) -> Iterator[str]:
+    indent = " " * width(text[: mark.start])
+    underline = _UNDERLINES[mark.role] * max(1, width(text[mark.start : mark.end]))
+    label = printable(mark.label)
+    if len(indent + underline) + width(label) < _WIDTH + 10:
+        yield indent + paint(f"{underline} {label}", mark.role)
+    else:
+        yield indent + paint(underline, mark.role)
+        yield indent[: max(0, _WIDTH + 10 - width(label))] + paint(label, mark.role)
+    for inside in mark.inside:
+        yield paint(f"{indent[:24]}inside {printable(inside.place)}:", "faint")
+        yield paint(f"{indent[:24]}    {inside.code}", "faint")
+
+
+def _remark(remark: Remark, paint: Paint) -> list[str]:
+    lead = f"{remark.kind}: " if remark.kind else ""
+    lines = [""]
+    for word in _WORD.findall(printable(remark.text)):
+        if lines[-1] and len(lead) + width(lines[-1]) + width(word) >= _WIDTH:
+            lines.append("")
+        lines[-1] += f" {word}" if lines[-1] else word
+    return [paint(lead, "bold") + lines[0], *(" " * len(lead) + line for line in lines[1:])]
+
+
+def _timeline(timeline: Timeline, paint: Paint) -> Iterator[str]:
+    yield paint("order of events:", "bold")
+    places = [printable(moment.place) for moment in timeline.moments]
+    widest = max(map(width, places))
+    for number, (moment, place) in enumerate(zip(timeline.moments, places, strict=True), 1):
+        padded = place + " " * (widest - width(place) + 2) if widest else ""
+        yield f"  {number}. {paint(padded, 'faint')}{paint(printable(moment.text), moment.kind)}"
+
+
+def _regions(window: Slice, paint: Paint) -> Iterator[str]:
+    yield f"{paint('saved:', 'saved')}   {printable(window.saved_text)}"
+    yield f"{paint('written:', 'written')} {printable(window.written_text)}"
+    yield f"{paint('overlap:', 'bold')} {printable(window.overlap_text or 'none')}"
+
+
+def _diff(diff: Diff, gutter: int, paint: Paint) -> Iterator[str]:
+    yield printable(diff.title)
+    for row in diff.rows:
+        number = paint(f"{row.number or '':>{gutter}}", "faint")
+        if row.sign in "+-":
+            yield f"{number} {paint(f'{row.sign} {printable(row.text)}', row.sign)}"
+        else:
+            bar = paint("|" if row.sign == " " else row.sign, "faint")
+            yield f"{number} {bar} {shortened(printable(row.text), _LONGEST_CONTEXT)}"
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
