@@ -1,0 +1,93 @@
+"""Footprints as the text that would select them: `b[1, 2:4]`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+
+from inplace_check.diagnosis.regions.footprint import Footprint, Indices, as_indices
+from inplace_check.diagnosis.regions.region import CHUNK
+
+_MOST_LISTED = 6
+_MOST_PARTS = 3
+
+
+def spell(name: str, shape: Sequence[int], parts: Iterable[Footprint]) -> str:
+    """The union of the parts, in as few subscripts as will do."""
+    merged = _merged(list(dict.fromkeys(parts)), len(shape))
+    if not merged:
+        return f"no element of {name}"
+    if any(part.size == math.prod(shape) for part in merged):
+        return name
+    texts = [_spell_one(name, shape, part) for part in merged[:_MOST_PARTS]]
+    if len(merged) > _MOST_PARTS:
+        texts[-1] = f"{len(merged) - _MOST_PARTS + 1:,} more parts"
+    return _joined(texts)
+
+
+def _merged(parts: list[Footprint], rank: int) -> list[Footprint]:
+    """Products that differ along a single axis become one, an axis at a time."""
+    if len(parts) < 2:
+        return parts
+    products = [part.axes for part in parts if part.is_product]
+    for axis in reversed(range(rank)):
+        groups: dict[tuple[Indices, ...], list[Indices]] = {}
+        for axes in products:
+            groups.setdefault(axes[:axis] + axes[axis + 1 :], []).append(axes[axis])
+        products = [(*rest[:axis], run, *rest[axis:]) for rest, group in groups.items() for run in _union(group)]
+    return [*map(Footprint.product, products), *(part for part in parts if not part.is_product)]
+
+
+def _union(group: list[Indices]) -> list[Indices]:
+    runs: list[Indices] = []
+    for indices in sorted(group, key=lambda indices: indices[0]):
+        if runs and _is_run(runs[-1]) and _is_run(indices) and indices[0] <= runs[-1][-1] + 1:
+            runs[-1] = range(runs[-1][0], max(runs[-1][-1], indices[-1]) + 1)
+        else:
+            runs.append(indices)
+    if len(runs) > 1 and sum(map(len, runs)) <= CHUNK:
+        joined = as_indices(sorted(set().union(*runs)))
+        if isinstance(joined, range) or len(runs) > _MOST_PARTS:
+            return [joined]
+    return runs
+
+
+def _is_run(indices: Indices) -> bool:
+    return isinstance(indices, range) and indices.step == 1
+
+
+def _spell_one(name: str, shape: Sequence[int], part: Footprint) -> str:
+    lists = [axis for axis in part.axes if isinstance(axis, tuple)]
+    if part.is_product and len(lists) <= 1 and all(len(axis) <= _MOST_LISTED for axis in lists):
+        return _subscript(name, shape, part.axes)
+    if not part.complete:
+        return f"{part.size:,} elements of {name}" if part.size else f"over {CHUNK:,} elements of {name}"
+    if part.size == len(part.examples):
+        return _joined([f"{name}[{', '.join(map(str, index))}]" for index in part.examples])
+    hull = [axis if isinstance(axis, range) else range(axis[0], axis[-1] + 1) for axis in part.axes]
+    return f"{part.size:,} elements of {_subscript(name, shape, hull)}"
+
+
+def _subscript(name: str, shape: Sequence[int], axes: Sequence[Indices]) -> str:
+    items = [_item(indices, size) for indices, size in zip(axes, shape, strict=True)]
+    while items and items[-1] == ":":
+        items.pop()
+    if items[:3] == [":"] * 3 and len(items) == len(shape):
+        items = ["...", *itertools.dropwhile(":".__eq__, items)]
+    return f"{name}[{', '.join(items)}]" if items else name
+
+
+def _item(indices: Indices, size: int) -> str:
+    if len(indices) == size:
+        return ":"
+    if len(indices) == 1:
+        return str(indices[0])
+    if isinstance(indices, tuple):
+        return str(list(indices))
+    stop = indices[-1] + 1 if indices[-1] + indices.step < size else ""
+    return f"{indices[0] or ''}:{stop}" + (f":{indices.step}" if indices.step > 1 else "")
+
+
+def _joined(texts: Sequence[str]) -> str:
+    return texts[0] if len(texts) == 1 else f"{', '.join(texts[:-1])} and {texts[-1]}"
