@@ -51,16 +51,20 @@ def _check_next(shell: InteractiveShell, cell_id: str) -> Reply:
 
 
 def _apply(shell: InteractiveShell, report_id: str, fix: int) -> Reply:
-    """`known` is false for a report that another kernel made, whose live objects are gone."""
     if not (offer := _offer(shell, report_id)):
-        return {"known": False, "run": []}
+        return _unknown(shell)
     return {"known": True, "run": to_plain(tuple(offer.apply(fix, shell.user_ns)))}
 
 
 def _revert(shell: InteractiveShell, report_id: str, fix: int) -> Reply:
     if not (offer := _offer(shell, report_id)):
-        return {"known": False, "run": []}
+        return _unknown(shell)
     return {"known": True, "run": to_plain(tuple(offer.revert(fix)))}
+
+
+def _unknown(shell: InteractiveShell) -> Reply:
+    """Another kernel made the report, and its live objects are gone. `fresh`: this one has run no cell yet."""
+    return {"known": False, "run": [], "fresh": shell.execution_count == 1}
 
 
 def _edit_files(_shell: InteractiveShell, edits: list[dict[str, Any]]) -> Reply:

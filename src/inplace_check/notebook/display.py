@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from inplace_check.notebook.widget import ReportWidget
     from inplace_check.report import Report
 
-MIME_TYPE = "application/vnd.inplace-check.report+json"
 WIDGET_MIME_TYPE = "application/vnd.jupyter.widget-view+json"
 
 
@@ -45,7 +44,7 @@ class ReportDisplay:
 
         report = stored.fit(report)
         data = stored.stored(report)
-        bundle = {MIME_TYPE: data, "text/html": html.render(report), "text/plain": text.render(report)}
+        bundle = {stored.MIME_TYPE: data, "text/html": html.render(report), "text/plain": text.render(report)}
         # nbconvert would save a widget's code in the notebook, and show it instead of the static report.
         if report.findings and frontend.is_attended(self._shell):
             from inplace_check.notebook.widget import ReportWidget

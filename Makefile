@@ -1,0 +1,55 @@
+# Each target sets up what it needs. Only `assets` and `lint` need Node.
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+COLAB_BIN := .venv-colab/bin
+FINGERPRINT := extension/prebuilt/sources.sha256
+PYTEST_FLAGS ?= -n 2 --dist loadfile
+
+.PHONY: demo test test-colab lint bench assets screenshots
+
+demo: .venv/.ready
+	$(BIN)/jupyter lab demo_notebooks $(LAB_FLAGS)
+
+test: .venv/.ready
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-colab: .venv-colab/.ready
+	$(COLAB_BIN)/python -m pytest $(PYTEST_FLAGS) -m "not models and not lab and not install"
+
+lint: .venv/.ready extension/node_modules/.ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	cd extension && npm run lint
+
+bench: .venv/.ready
+	$(BIN)/python -m benchmarks
+
+assets: extension/node_modules/.ready
+	cd extension && npm run build
+	$(PYTHON) extension/fingerprint.py > $(FINGERPRINT)
+
+screenshots: .venv/.ready
+	PYTHONPATH=tests $(BIN)/python -m browser.screenshots docs/images
+
+# Even an editable install copies the JupyterLab extension, so new assets call for a new install.
+.venv/.ready: pyproject.toml $(wildcard $(FINGERPRINT))
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "$(TORCH)"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Colab's notebook packages come first on the path. The rest, torch above all, is borrowed from .venv.
+SITE_PACKAGES = $$($(1)/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+.venv-colab/.ready: tests/colab-requirements.txt .venv/.ready
+	rm -rf .venv-colab
+	$(BIN)/python -m venv .venv-colab
+	$(COLAB_BIN)/python -m pip install --quiet --requirement $<
+	echo "$(call SITE_PACKAGES,$(BIN))" > "$(call SITE_PACKAGES,$(COLAB_BIN))/borrowed.pth"
+	$(COLAB_BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+extension/node_modules/.ready: extension/package-lock.json
+	cd extension && npm ci
+	touch $@

@@ -1,0 +1,821 @@
+"use strict";(self.rspackChunkinplace_check=self.rspackChunkinplace_check||[]).push([[266],{646(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=r.n(a),c=r(187),n=r(247),d=o()(t());d.i(c.A),d.i(n.A),d.push([i.id,`
+`,""]),r.d(e,{},{A:d})},247(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=(r.n(a))()(t());o.push([i.id,`.ipc-mended {
+  margin: 4px 0;
+}
+
+.ipc-mended .ipc-controls {
+  margin-top: 4px;
+}
+
+.ipc-sidebar {
+  display: flex;
+  flex-direction: column;
+  min-width: var(--jp-sidebar-min-width, 250px);
+  height: 100%;
+  background: var(--jp-layout-color1);
+}
+
+.ipc-sidebar > header {
+  padding: 10px 12px;
+  border-bottom: 1px solid var(--ipc-line);
+}
+
+.ipc-sidebar :is(h2, h3) {
+  margin: 0;
+  font-size: 1em;
+  font-weight: 600;
+}
+
+.ipc-sidebar > header .ipc-buttons {
+  gap: 8px 12px;
+  margin-top: 8px;
+}
+
+.ipc-notebook-name,
+.ipc-list h3 {
+  overflow: hidden;
+  text-overflow: ellipsis;
+  white-space: nowrap;
+}
+
+.ipc-watch {
+  display: flex;
+  gap: 6px;
+  align-items: center;
+  cursor: pointer;
+}
+
+.ipc-view .ipc-switch {
+  width: 28px;
+  height: 16px;
+  margin: 0;
+  border-radius: 8px;
+  appearance: none;
+  background: radial-gradient(circle, var(--ipc-paper) 5.5px, transparent 6.2px) left / 16px no-repeat var(--ipc-muted);
+  cursor: pointer;
+  forced-color-adjust: none;
+  outline-offset: 1px;
+}
+
+.ipc-view .ipc-switch:checked {
+  background-color: var(--ipc-brand);
+  background-position: right;
+}
+
+.ipc-view .ipc-switch:disabled {
+  opacity: 0.45;
+}
+
+.ipc-scroll {
+  overflow: auto;
+  flex: 1;
+}
+
+.ipc-list:not(:empty) {
+  overflow: auto;
+  max-height: 32vh;
+  border-bottom: 1px solid var(--ipc-line);
+}
+
+.ipc-sidebar .ipc-list h3 {
+  padding: 8px 12px 2px;
+}
+
+.ipc-list h3 code {
+  color: var(--ipc-muted);
+  font-weight: normal;
+}
+
+.ipc-item {
+  display: grid;
+  grid-template-columns: auto 1fr;
+  gap: 2px 8px;
+  width: 100%;
+  padding: 6px 12px 6px 9px;
+  border: 0;
+  border-left: 3px solid transparent;
+  border-radius: 0;
+  background: none;
+  color: inherit;
+  cursor: pointer;
+  font: inherit;
+  text-align: start;
+}
+
+.ipc-item:hover {
+  background: var(--ipc-tint);
+}
+
+.ipc-item[aria-current] {
+  border-color: var(--ipc-brand);
+  background: color-mix(in srgb, var(--ipc-brand) 11%, transparent);
+}
+
+.ipc-item-headline {
+  grid-column: 1 / -1;
+}
+
+.ipc-state {
+  color: var(--ipc-muted);
+  font-size: 0.92em;
+  text-align: end;
+}
+
+.ipc-state i {
+  margin-right: 4px;
+  font-style: normal;
+}
+
+.ipc-state[data-state="open"] {
+  color: var(--ipc-fault);
+}
+
+.ipc-state[data-state="applied"] {
+  color: var(--ipc-good);
+}
+
+.ipc-detail .ipc-card {
+  margin: 0;
+  border: 0;
+}
+
+.ipc-detail .ipc-card > * {
+  padding-inline: 12px;
+}
+
+.ipc-empty {
+  display: grid;
+  gap: 10px;
+  padding: 16px 12px;
+}
+
+.ipc-empty ol {
+  display: grid;
+  gap: 6px;
+  padding-left: 1.6em;
+}
+`,""]),r.d(e,{},{A:o})},245(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=(r.n(a))()(t());o.push([i.id,`.ipc-pictures {
+  display: flex;
+  flex-wrap: wrap;
+  gap: 8px;
+}
+
+.ipc-figure {
+  display: flex;
+  flex: 1 1 300px;
+  flex-direction: column;
+  gap: 6px;
+  min-width: 0;
+  padding: 6px 10px 8px;
+  border: 1px solid var(--ipc-line);
+  border-radius: 4px;
+}
+
+.ipc-figure figcaption,
+.ipc-stepper {
+  display: flex;
+  gap: 8px;
+  align-items: center;
+  min-height: 24px;
+}
+
+.ipc-figure figcaption {
+  justify-content: space-between;
+}
+
+.ipc-tools {
+  display: flex;
+  flex: none;
+  gap: 3px;
+}
+
+/* The graph. Its own colours are removed with the rest of what could refer to something outside. */
+
+.ipc-graph-frame {
+  position: relative;
+  overflow: hidden;
+  flex: auto;
+  contain: paint;
+  cursor: grab;
+}
+
+.ipc-sheet {
+  display: flex;
+  justify-content: center;
+}
+
+.ipc-sheet > svg {
+  width: 100%;
+  max-width: var(--ipc-graph-width);
+  max-height: 440px;
+}
+
+.ipc-sheet g {
+  --ipc-role: var(--ipc-muted);
+}
+
+.ipc-sheet :is(.ipc-saved, .ipc-saves) {
+  --ipc-role: var(--ipc-saved);
+}
+
+.ipc-sheet :is(.ipc-write, .ipc-writes) {
+  --ipc-role: var(--ipc-written);
+}
+
+.ipc-sheet .ipc-offender {
+  --ipc-role: var(--ipc-fault);
+}
+
+.ipc-sheet .node > :not(text) {
+  fill: color-mix(in srgb, var(--ipc-role) 13%, var(--ipc-paper));
+  stroke: var(--ipc-role);
+}
+
+.ipc-sheet text {
+  fill: var(--ipc-ink);
+}
+
+.ipc-sheet .node.ipc-offender > :not(text) {
+  fill: #b3202a;
+}
+
+.ipc-sheet .ipc-offender text {
+  fill: #fff;
+}
+
+.ipc-sheet .node.ipc-elided > :not(text) {
+  fill: none;
+}
+
+.ipc-sheet .ipc-elided text {
+  fill: var(--ipc-muted);
+}
+
+.ipc-sheet .edge path {
+  fill: none;
+  stroke: var(--ipc-role);
+}
+
+.ipc-sheet .edge polygon {
+  fill: var(--ipc-role);
+  stroke: var(--ipc-role);
+}
+
+.ipc-sheet [role="link"] {
+  cursor: pointer;
+}
+
+.ipc-sheet [role="link"]:hover > :not(text) {
+  stroke-width: 3;
+}
+
+/* The slice. A dot means saved and stripes mean written, so colour is never the only cue. */
+
+.ipc-board {
+  display: flex;
+  overflow: auto;
+  flex-wrap: wrap;
+  gap: 6px 12px;
+  align-items: flex-end;
+  max-height: 300px;
+  padding: 2px;
+}
+
+.ipc-facet-name,
+.ipc-tick {
+  color: var(--ipc-muted);
+  font: 10px / 14px var(--ipc-mono);
+  text-align: center;
+  white-space: nowrap;
+}
+
+.ipc-facet-name {
+  color: inherit;
+  font-size: 11px;
+}
+
+.ipc-grid {
+  display: grid;
+  grid-template-columns: auto repeat(var(--ipc-columns), 16px);
+  gap: 1px;
+  justify-content: start;
+}
+
+.ipc-row-tick {
+  padding-right: 3px;
+  line-height: 16px;
+  text-align: end;
+}
+
+.ipc-upright {
+  text-align: end;
+  writing-mode: vertical-rl;
+}
+
+.ipc-cell {
+  --ipc-dot: radial-gradient(circle, var(--ipc-role) 2.5px, transparent 3.2px);
+  --ipc-stripes: repeating-linear-gradient(135deg, var(--ipc-role) 0 1.3px, transparent 1.3px 4.7px);
+  --ipc-role: var(--ipc-line);
+  --ipc-fill: color-mix(in srgb, var(--ipc-role) 22%, var(--ipc-paper));
+  display: block;
+  flex: none;
+  width: 16px;
+  height: 16px;
+  border: 1px solid var(--ipc-role);
+  border-radius: 2px;
+  background: var(--ipc-fill);
+  forced-color-adjust: none;
+  print-color-adjust: exact;
+}
+
+.ipc-cell[data-state="saved"] {
+  --ipc-role: var(--ipc-saved);
+  background: var(--ipc-dot), var(--ipc-fill);
+}
+
+.ipc-cell[data-state="written"] {
+  --ipc-role: var(--ipc-written);
+  background: var(--ipc-stripes), var(--ipc-fill);
+}
+
+.ipc-cell[data-state="both"] {
+  --ipc-role: #fff;
+  border-color: var(--ipc-fault);
+  background: var(--ipc-dot), repeating-linear-gradient(135deg, #fff6 0 1.3px, transparent 1.3px 4.7px), #b3202a;
+}
+
+.ipc-cursor {
+  position: relative;
+  outline: 2px solid var(--ipc-ink);
+}
+
+.ipc-readout {
+  min-height: 1.5em;
+}
+
+.ipc-view .ipc-legend {
+  display: grid;
+  gap: 3px;
+  padding: 0;
+  list-style: none;
+}
+
+.ipc-legend li {
+  display: flex;
+  gap: 8px;
+}
+
+.ipc-legend .ipc-cell {
+  margin-top: 2px;
+}
+`,""]),r.d(e,{},{A:o})},187(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=r.n(a),c=r(245),n=o()(t());n.i(c.A),n.push([i.id,`/* The report. Colours come from JupyterLab's, Colab's or VS Code's theme, and accents are mixed with them. */
+.ipc-view,
+.ipc-mark {
+  --ipc-ink: var(--jp-ui-font-color0, var(--colab-primary-text-color, var(--vscode-foreground, CanvasText)));
+  --ipc-paper: var(--jp-layout-color1, var(--colab-primary-surface-color, var(--vscode-editor-background, Canvas)));
+  --ipc-muted: color-mix(in srgb, var(--ipc-ink) 68%, var(--ipc-paper));
+  --ipc-line: color-mix(in srgb, var(--ipc-ink) 20%, var(--ipc-paper));
+  --ipc-tint: color-mix(in srgb, var(--ipc-ink) 4%, var(--ipc-paper));
+  --ipc-brand: var(--jp-brand-color1, #1976d2);
+  --ipc-saved: color-mix(in srgb, #2b86f0 72%, var(--ipc-ink));
+  --ipc-written: color-mix(in srgb, #e07400 72%, var(--ipc-ink));
+  --ipc-fault: color-mix(in srgb, #ee3a43 75%, var(--ipc-ink));
+  --ipc-good: color-mix(in srgb, #1f9d4d 70%, var(--ipc-ink));
+  --ipc-mono: var(--jp-code-font-family, menlo, consolas, "DejaVu Sans Mono", monospace);
+}
+
+.ipc-view {
+  box-sizing: border-box;
+  color: var(--ipc-ink);
+  font: var(--jp-ui-font-size1, 13px) / 1.5 var(--jp-ui-font-family, system-ui, sans-serif);
+  overflow-wrap: anywhere;
+  text-align: start;
+}
+
+.ipc-view * {
+  box-sizing: border-box;
+}
+
+.ipc-view :where(p, figure, ul, ol) {
+  margin: 0;
+}
+
+.ipc-view code {
+  padding: 0;
+  background: none;
+  color: inherit;
+  font: 0.94em var(--ipc-mono);
+  font-weight: inherit;
+}
+
+.ipc-view :focus-visible {
+  outline: 2px solid var(--ipc-brand);
+  outline-offset: -1px;
+}
+
+.ipc-muted {
+  color: var(--ipc-muted);
+  font-weight: normal;
+}
+
+/* Frame and sections */
+
+.ipc-view[data-status] {
+  --ipc-status: var(--ipc-muted);
+}
+
+.ipc-view[data-status="fault"] {
+  --ipc-status: var(--ipc-fault);
+}
+
+.ipc-view[data-status="silent"] {
+  --ipc-status: var(--ipc-written);
+}
+
+.ipc-view[data-status="clean"] {
+  --ipc-status: var(--ipc-good);
+  color: var(--ipc-muted);
+}
+
+.ipc-card {
+  width: 100%;
+  max-width: 980px;
+  margin: 4px 0;
+  border: 1px solid var(--ipc-line);
+  border-radius: 6px;
+  background: var(--ipc-paper);
+  container-type: inline-size;
+}
+
+.ipc-card > * {
+  padding: 8px 14px;
+}
+
+.ipc-card > * + * {
+  border-top: 1px solid var(--ipc-line);
+}
+
+.ipc-summary {
+  display: flex;
+  gap: 8px;
+}
+
+.ipc-status {
+  color: var(--ipc-status);
+  font-weight: bold;
+}
+
+.ipc-view summary {
+  display: flex;
+  gap: 2px 8px;
+  align-items: baseline;
+  cursor: pointer;
+  list-style: none;
+}
+
+.ipc-view summary::before {
+  flex: none;
+  color: var(--ipc-muted);
+  content: "▸" / "";
+}
+
+.ipc-view [open] > summary::before {
+  content: "▾" / "";
+}
+
+.ipc-headline {
+  font-weight: 600;
+}
+
+.ipc-code,
+.ipc-badge {
+  flex: none;
+  padding: 0 6px;
+  border: 1px solid;
+  border-radius: 4px;
+  color: var(--ipc-status, var(--ipc-muted));
+  font-size: 0.88em;
+  font-weight: 600;
+  white-space: nowrap;
+}
+
+.ipc-badge {
+  margin-left: auto;
+  border-style: dashed;
+  border-radius: 10px;
+  color: var(--ipc-muted);
+}
+
+.ipc-badge[data-safety="same-results"] {
+  border-style: solid;
+  color: var(--ipc-good);
+}
+
+.ipc-badge[data-safety="changes-behavior"] {
+  border-style: solid;
+  color: var(--ipc-written);
+}
+
+.ipc-finding-body,
+.ipc-fix-body,
+.ipc-notes {
+  display: grid;
+  grid-template-columns: minmax(0, 1fr);
+  gap: 8px;
+}
+
+.ipc-finding-body,
+.ipc-fix-body {
+  margin: 8px 0 4px;
+}
+
+.ipc-fix-body > :empty {
+  margin-top: -8px;
+}
+
+.ipc-remark {
+  display: grid;
+  grid-template-columns: 3.8em minmax(0, 1fr);
+  overflow-wrap: break-word;
+}
+
+.ipc-kind {
+  color: var(--ipc-muted);
+  font-weight: 600;
+  white-space: nowrap;
+}
+
+.ipc-progress {
+  color: var(--ipc-muted);
+  font-style: italic;
+}
+
+.ipc-view .ipc-timeline {
+  padding-left: 3.8em;
+}
+
+.ipc-timeline :is([data-kind="write"], [data-kind="failure"]) {
+  font-weight: 600;
+}
+
+/* Source lines and diffs */
+
+.ipc-excerpt,
+.ipc-diff {
+  overflow: hidden;
+  padding-bottom: 4px;
+  border: 1px solid var(--ipc-line);
+  border-radius: 4px;
+  background: var(--ipc-tint);
+}
+
+.ipc-origin,
+.ipc-library {
+  padding: 4px 10px 2px;
+  color: var(--ipc-muted);
+  font-size: 0.92em;
+}
+
+.ipc-library {
+  padding-left: 3.7em;
+}
+
+.ipc-view .ipc-place,
+.ipc-view .ipc-diff-line {
+  display: grid;
+  grid-template-columns: 3.4em minmax(0, 1fr);
+  width: 100%;
+  padding: 1px 8px 1px 0;
+  border: 0;
+  border-radius: 0;
+  background: none;
+  color: inherit;
+  font: inherit;
+  text-align: start;
+  text-decoration: none;
+}
+
+.ipc-view button.ipc-place {
+  cursor: pointer;
+  user-select: text;
+}
+
+.ipc-view button.ipc-place:hover {
+  background: color-mix(in srgb, var(--ipc-ink) 7%, transparent);
+}
+
+.ipc-number,
+.ipc-sign,
+.ipc-source,
+.ipc-spacer {
+  font: 0.96em / 1.6 var(--ipc-mono);
+  tab-size: 4;
+  white-space: pre-wrap;
+}
+
+.ipc-number {
+  padding-right: 10px;
+  color: var(--ipc-muted);
+  text-align: end;
+  user-select: none;
+  white-space: nowrap;
+}
+
+.ipc-place {
+  --ipc-role: var(--ipc-muted);
+  --ipc-underline: dotted;
+}
+
+.ipc-place[data-role="saved"],
+.ipc-mark-saved {
+  --ipc-role: var(--ipc-saved);
+  --ipc-underline: dashed;
+}
+
+.ipc-place[data-role="written"],
+.ipc-mark-written {
+  --ipc-role: var(--ipc-written);
+  --ipc-underline: solid;
+}
+
+.ipc-place mark,
+.ipc-mark {
+  padding: 0;
+  background: color-mix(in srgb, var(--ipc-role) 14%, transparent);
+  color: inherit;
+  text-decoration: underline var(--ipc-underline) var(--ipc-role) 2px;
+  text-decoration-skip-ink: none;
+  text-underline-offset: 3px;
+}
+
+.ipc-annotation {
+  display: flex;
+  grid-column: 2;
+  padding: 1px 0 3px;
+}
+
+.ipc-spacer {
+  overflow: hidden;
+  min-width: 0;
+  visibility: hidden;
+  white-space: pre;
+}
+
+.ipc-spacer::before {
+  content: attr(data-lead);
+}
+
+.ipc-label {
+  flex: none;
+  max-width: 100%;
+  color: var(--ipc-role);
+}
+
+.ipc-view .ipc-diff-line {
+  grid-template-columns: 3.4em 1.3em minmax(0, 1fr);
+  padding-block: 0;
+}
+
+.ipc-view del.ipc-diff-line {
+  background: color-mix(in srgb, var(--ipc-fault) 14%, transparent);
+}
+
+.ipc-view ins.ipc-diff-line {
+  background: color-mix(in srgb, var(--ipc-good) 16%, transparent);
+}
+
+.ipc-sign {
+  user-select: none;
+}
+
+.ipc-hunk.ipc-apart {
+  margin-top: 3px;
+  padding-top: 3px;
+  border-top: 1px dashed var(--ipc-line);
+}
+
+/* Buttons */
+
+.ipc-buttons {
+  display: flex;
+  flex-wrap: wrap;
+  gap: 6px;
+  align-items: center;
+}
+
+.ipc-actions {
+  display: contents;
+}
+
+.ipc-view .ipc-controls:focus {
+  outline: none;
+}
+
+.ipc-view .ipc-button {
+  min-height: 26px;
+  padding: 2px 12px;
+  border: 1px solid color-mix(in srgb, var(--ipc-ink) 35%, var(--ipc-paper));
+  border-radius: 4px;
+  background: var(--ipc-paper);
+  color: var(--ipc-ink);
+  cursor: pointer;
+  font: inherit;
+  outline-offset: 1px;
+}
+
+.ipc-view .ipc-button:hover {
+  background: color-mix(in srgb, var(--ipc-ink) 8%, var(--ipc-paper));
+}
+
+.ipc-view .ipc-primary,
+.ipc-view .ipc-primary:hover {
+  border-color: transparent;
+  background: var(--jp-accept-color-normal, #1976d2);
+  color: #fff;
+  font-weight: 600;
+}
+
+.ipc-view .ipc-primary:hover {
+  filter: brightness(0.9);
+}
+
+.ipc-view .ipc-button:disabled {
+  cursor: default;
+  opacity: 0.45;
+}
+
+.ipc-view .ipc-symbol {
+  width: 24px;
+  min-height: 24px;
+  padding: 0;
+  border-color: var(--ipc-line);
+}
+
+.ipc-view .ipc-link {
+  padding: 0;
+  border: 0;
+  background: none;
+  color: var(--ipc-saved);
+  cursor: pointer;
+  font: inherit;
+  font-weight: normal;
+  text-decoration: underline;
+}
+
+.ipc-view .ipc-message:not(:empty) {
+  margin-top: 8px;
+  padding: 4px 10px;
+  border-left: 3px solid var(--ipc-tone, var(--ipc-saved));
+  background: color-mix(in srgb, var(--ipc-tone, var(--ipc-saved)) 10%, transparent);
+}
+
+.ipc-message[data-tone="done"] {
+  --ipc-tone: var(--ipc-good);
+}
+
+.ipc-message[data-tone="refused"] {
+  --ipc-tone: var(--ipc-fault);
+}
+
+.ipc-by-hand {
+  width: 100%;
+  margin-top: 4px;
+  background: var(--ipc-tint);
+  color: inherit;
+  font: 0.96em var(--ipc-mono);
+}
+
+@container (width < 440px) {
+  .ipc-view .ipc-remark {
+    display: block;
+  }
+
+  .ipc-view .ipc-timeline {
+    padding-left: 1.6em;
+  }
+
+  .ipc-view .ipc-place {
+    grid-template-columns: 2.5em minmax(0, 1fr);
+  }
+
+  .ipc-view .ipc-diff-line {
+    grid-template-columns: 2.5em 1em minmax(0, 1fr);
+  }
+
+  .ipc-view .ipc-spacer {
+    display: none;
+  }
+
+  .ipc-view .ipc-fix > summary {
+    flex-wrap: wrap;
+  }
+
+  .ipc-view .ipc-fix .ipc-headline {
+    flex: 1 0 85%;
+  }
+
+  .ipc-view .ipc-badge {
+    margin-left: 14px;
+  }
+}
+`,""]),r.d(e,{},{A:n})},314(i){i.exports=function(i){var e=[];return e.toString=function(){return this.map(function(e){var r="",p=void 0!==e[5];return e[4]&&(r+="@supports (".concat(e[4],") {")),e[2]&&(r+="@media ".concat(e[2]," {")),p&&(r+="@layer".concat(e[5].length>0?" ".concat(e[5]):""," {")),r+=i(e),p&&(r+="}"),e[2]&&(r+="}"),e[4]&&(r+="}"),r}).join("")},e.i=function(i,r,p,t,a){"string"==typeof i&&(i=[[null,i,void 0]]);var o={};if(p)for(var c=0;c<this.length;c++){var n=this[c][0];null!=n&&(o[n]=!0)}for(var d=0;d<i.length;d++){var l=[].concat(i[d]);p&&o[l[0]]||(void 0!==a&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=a),r&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=r),t&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=t):l[4]="".concat(t)),e.push(l))}},e}},601(i){i.exports=function(i){return i[1]}},665(i,e,r){r.r(e);var p=r(72),t=r.n(p),a=r(825),o=r.n(a),c=r(659),n=r.n(c),d=r(56),l=r.n(d),s=r(540),u=r.n(s),v=r(113),f=r.n(v),m=r(646),g={};g.styleTagTransform=f(),g.setAttributes=l(),g.insert=n().bind(null,"head"),g.domAPI=o(),g.insertStyleElement=u(),t()(m.A,g);let x=m.A&&m.A.locals?m.A.locals:void 0;r.d(e,{},{default:x})},72(i){var e=[];function r(i){for(var r=-1,p=0;p<e.length;p++)if(e[p].identifier===i){r=p;break}return r}function p(i,p){for(var t={},a=[],o=0;o<i.length;o++){var c=i[o],n=p.base?c[0]+p.base:c[0],d=t[n]||0,l="".concat(n," ").concat(d);t[n]=d+1;var s=r(l),u={css:c[1],media:c[2],sourceMap:c[3],supports:c[4],layer:c[5]};if(-1!==s)e[s].references++,e[s].updater(u);else{var v=function(i,e){var r=e.domAPI(e);return r.update(i),function(e){e?(e.css!==i.css||e.media!==i.media||e.sourceMap!==i.sourceMap||e.supports!==i.supports||e.layer!==i.layer)&&r.update(i=e):r.remove()}}(u,p);p.byIndex=o,e.splice(o,0,{identifier:l,updater:v,references:1})}a.push(l)}return a}i.exports=function(i,t){var a=p(i=i||[],t=t||{});return function(i){i=i||[];for(var o=0;o<a.length;o++){var c=r(a[o]);e[c].references--}for(var n=p(i,t),d=0;d<a.length;d++){var l=r(a[d]);0===e[l].references&&(e[l].updater(),e.splice(l,1))}a=n}}},659(i){var e={};i.exports=function(i,r){var p=function(i){if(void 0===e[i]){var r=document.querySelector(i);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(i){r=null}e[i]=r}return e[i]}(i);if(!p)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");p.appendChild(r)}},540(i){i.exports=function(i){var e=document.createElement("style");return i.setAttributes(e,i.attributes),i.insert(e,i.options),e}},56(i,e,r){i.exports=function(i){var e=r.nc;e&&i.setAttribute("nonce",e)}},825(i){i.exports=function(i){if("u"<typeof document)return{update:function(){},remove:function(){}};var e=i.insertStyleElement(i);return{update:function(r){var p,t,a;p="",r.supports&&(p+="@supports (".concat(r.supports,") {")),r.media&&(p+="@media ".concat(r.media," {")),(t=void 0!==r.layer)&&(p+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),p+=r.css,t&&(p+="}"),r.media&&(p+="}"),r.supports&&(p+="}"),(a=r.sourceMap)&&"u">typeof btoa&&(p+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(a))))," */")),i.styleTagTransform(p,e,i.options)},remove:function(){var i;null===(i=e).parentNode||i.parentNode.removeChild(i)}}}},113(i){i.exports=function(i,e){if(e.styleSheet)e.styleSheet.cssText=i;else{for(;e.firstChild;)e.removeChild(e.firstChild);e.appendChild(document.createTextNode(i))}}}}]);

@@ -1,0 +1,68 @@
+/** Calls to notebook/bridge.py. */
+import type { ISessionContext } from "@jupyterlab/apputils";
+import type { Edit, Origin } from "../report";
+import { Refusal } from "./refusal";
+
+/** `known`: this kernel made the report. `run`: the cells to run next. `fresh`: it has run no cell yet. */
+export interface Change {
+  known: boolean;
+  run: Origin[];
+  fresh?: boolean;
+}
+
+interface Calls {
+  status: [{ paths: string[] }, { watching: boolean; digests: Record<string, string | null> }];
+  watch: [{ on: boolean }, object];
+  check_next: [{ cell_id: string }, object];
+  apply: [{ report_id: string; fix: number }, Change];
+  revert: [{ report_id: string; fix: number }, Change];
+  edit_files: [{ edits: Edit[] }, { imported: string[] }];
+}
+
+type Evaluated = { status: "ok"; data: Record<string, unknown> } | { status: "error"; ename: string; evalue: string };
+
+/** No kernel, or one that can't have made any of our reports. */
+export class Unreachable extends Refusal {}
+
+export async function call<Action extends keyof Calls>(
+  session: ISessionContext,
+  action: Action,
+  parameters: Calls[Action][0],
+): Promise<Calls[Action][1]> {
+  // A JSON string is also a Python string, so no part of a report can become code.
+  const request = JSON.stringify(JSON.stringify({ action, ...parameters }));
+  const result = await evaluate(
+    session,
+    `__import__("inplace_check.notebook.bridge", fromlist=["_"]).answer(${request})`,
+  );
+  if (result.status === "ok") {
+    const reply = result.data["application/json"] as Calls[Action][1] & { refused?: string };
+    if (reply.refused) throw new Refusal(reply.refused);
+    return reply;
+  }
+  if (result.ename === "ModuleNotFoundError" && result.evalue.includes("'inplace_check")) {
+    throw new Unreachable(
+      `inplace-check is not installed in this notebook's kernel, ${session.kernelDisplayName}. ` +
+        "Install it there with `%pip install` and the path of its wheel or clone, or choose another kernel.",
+    );
+  }
+  throw new Error(`The kernel answered with ${result.ename}: ${result.evalue}`);
+}
+
+async function evaluate(session: ISessionContext, expression: string): Promise<Evaluated> {
+  const kernel = session.session?.kernel;
+  if (!kernel || kernel.status === "dead") throw new Unreachable("This notebook has no running kernel.");
+  if ((await kernel.info).language_info.name !== "python") {
+    throw new Unreachable(`inplace-check needs a Python kernel, and this one is ${session.kernelDisplayName}.`);
+  }
+  const request = { code: "", silent: true, store_history: false, stop_on_error: false, allow_stdin: false };
+  // A cell that fails makes the kernel drop the requests that waited behind it.
+  for (let attempt = 0; attempt < 5; attempt++) {
+    const future = kernel.requestExecute({ ...request, user_expressions: { reply: expression } });
+    const { content } = await future.done.catch(() => {
+      throw new Error("The kernel stopped before it answered.");
+    });
+    if (content.status === "ok") return content.user_expressions.reply as Evaluated;
+  }
+  throw new Error("The kernel dropped the request. Try again.");
+}

@@ -1,0 +1,150 @@
+/** The report as a notebook stores it (see views/stored.py). A saved notebook can hold anything, so it is parsed. */
+import * as v from "valibot";
+
+export const MIME_TYPE = "application/vnd.inplace-check.report+json";
+
+const text = v.string();
+const whole = v.pipe(v.number(), v.integer(), v.minValue(0));
+const texts = v.array(text);
+
+const Origin = v.object({
+  kind: v.picklist(["cell", "file"]),
+  label: text,
+  digest: text,
+  path: v.nullish(text),
+  cell_id: v.nullish(text),
+});
+
+const place = {
+  origin: Origin,
+  line: whole,
+  text,
+  column: whole,
+  end_column: whole,
+  label: text,
+  function: v.nullish(text),
+  module: v.nullish(text),
+};
+const Site = v.object({ ...place, library: v.nullish(v.object(place)) });
+const site = v.nullish(Site);
+
+const Slice = v.pipe(
+  v.object({
+    name: text,
+    shape: v.array(whole),
+    axes: v.array(v.array(whole)),
+    saved: text,
+    written: text,
+    saved_text: text,
+    written_text: text,
+    overlap_text: v.nullish(text),
+    writes: v.array(v.object({ text, cells: text, site })),
+    write_count: whole,
+    before: texts,
+    after: texts,
+  }),
+  v.check((slice) => slice.axes.reduce((size, axis) => size * axis.length, 1) === slice.saved.length),
+);
+
+const Graph = v.object({
+  nodes: v.array(v.object({ id: text, role: text, title: text, detail: text, site })),
+  total_nodes: whole,
+});
+
+const Finding = v.object({
+  code: text,
+  headline: text,
+  count: whole,
+  created_at: site,
+  saved_at: site,
+  written_at: v.array(Site),
+  needed_at: site,
+  blamed: v.boolean(),
+  notes: texts,
+  advice: texts,
+  timeline: v.array(v.object({ kind: text, text, site })),
+  // A picture that is broken must not hide the rest.
+  graph: v.fallback(v.nullish(Graph), null),
+  graph_svg: v.fallback(v.nullish(text), null),
+  slice: v.fallback(v.nullish(Slice), null),
+  rank: v.nullish(whole),
+});
+
+const Hunk = v.object({ line: whole, old: texts, new: texts, context_before: texts, context_after: texts });
+const Edit = v.object({ origin: Origin, after_digest: text, hunks: v.array(Hunk) });
+
+const Evidence = v.object({
+  backward_passes: whole,
+  losses: whole,
+  gradients: whole,
+  variables: whole,
+  largest_difference: v.nullish(v.number()),
+  seconds: v.nullish(v.number()),
+});
+
+const Fix = v.object({
+  title: text,
+  why: text,
+  safety: v.picklist(["same-results", "changes-behavior", "unverified"]),
+  verdict: text,
+  edits: v.array(Edit),
+  evidence: v.fallback(v.nullish(Evidence), null),
+  on_apply: texts,
+});
+
+const Report = v.object({
+  schema: v.literal(1),
+  id: text,
+  status: v.picklist(["clean", "fault", "silent", "unchecked", "error"]),
+  summary: text,
+  origin: v.nullish(Origin),
+  findings: v.array(Finding),
+  fixes: v.array(Fix),
+  notes: texts,
+  omitted_findings: whole,
+  progress: v.nullish(text),
+});
+
+export type Origin = v.InferOutput<typeof Origin>;
+export type Site = v.InferOutput<typeof Site>;
+export type Slice = v.InferOutput<typeof Slice>;
+export type Graph = v.InferOutput<typeof Graph>;
+export type Finding = v.InferOutput<typeof Finding>;
+export type Hunk = v.InferOutput<typeof Hunk>;
+export type Edit = v.InferOutput<typeof Edit>;
+export type Evidence = v.InferOutput<typeof Evidence>;
+export type Fix = v.InferOutput<typeof Fix>;
+export type Report = v.InferOutput<typeof Report>;
+
+export function parseReport(data: unknown): Report | null {
+  const result = v.safeParse(Report, data);
+  return result.success ? result.output : null;
+}
+
+export interface Place {
+  role: "created" | "saved" | "written" | "needed";
+  site: Site;
+}
+
+export function placesOf(finding: Finding): Place[] {
+  const as = (role: Place["role"], ...sites: (Site | null | undefined)[]) =>
+    sites.flatMap((site) => (site ? [{ role, site }] : []));
+  return [
+    ...as("created", finding.created_at),
+    ...as("saved", finding.saved_at),
+    ...as("written", ...finding.written_at),
+    ...as("needed", finding.needed_at),
+  ];
+}
+
+export function labelOf({ role, site }: Place): string {
+  return site.label || `${role} here`;
+}
+
+/** A site's line in three parts. Its columns count characters, where JavaScript counts UTF-16 units. */
+export function splitAtSpan(site: Site): [before: string, span: string, after: string] {
+  const characters = Array.from(site.text);
+  const part = (start: number, end?: number) => characters.slice(start, end).join("");
+  const end = Math.max(site.column, site.end_column);
+  return [part(0, site.column), part(site.column, end), part(end)];
+}

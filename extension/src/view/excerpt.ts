@@ -1,0 +1,63 @@
+/** The user's own lines, with the spans that saved, wrote and needed the tensor. */
+import { labelOf, splitAtSpan, type Place, type Site } from "../report";
+import { button, h, prose } from "./dom";
+import type { Jump } from "./host";
+
+export function excerpt(places: Place[], jump?: Jump): HTMLElement {
+  const groups = new Map<string, Place[]>();
+  for (const place of places) {
+    const key = `${place.site.origin.digest} ${heading(place.site)}`;
+    groups.set(key, [...(groups.get(key) ?? []), place]);
+  }
+  return h("div", "ipc-excerpt", ...[...groups.values()].flatMap((group) => lines(group, jump)));
+}
+
+export function where(site: Site): string {
+  return `${site.origin.label}, line ${site.line}`;
+}
+
+export function siteLink(site: Site, jump?: Jump): HTMLElement {
+  return jump ? button("ipc-link", () => jump(site), where(site)) : h("span", "ipc-muted", where(site));
+}
+
+function heading(site: Site): string {
+  return site.function ? `${site.origin.label}, ${site.function}` : site.origin.label;
+}
+
+function indentOf(site: Site): number {
+  return Math.min(site.text.length - site.text.trimStart().length, site.column);
+}
+
+function lines(group: Place[], jump?: Jump): HTMLElement[] {
+  const indent = Math.min(...group.map(({ site }) => indentOf(site)));
+  const { site } = group[0];
+  return [
+    h("div", { class: "ipc-origin", title: site.origin.path }, heading(site)),
+    ...group
+      .toSorted((a, b) => a.site.line - b.site.line)
+      .flatMap((place) => [row(place, indent, jump), ...libraryRows(place)]),
+  ];
+}
+
+function row(place: Place, indent: number, jump?: Jump): HTMLElement {
+  const { site, role } = place;
+  const [before, span, after] = splitAtSpan(site);
+  const lead = before.slice(indent);
+  const label = h("span", "ipc-label", ...prose(labelOf(place)));
+  if (site.module && !site.label.includes(site.module)) label.append(" (in ", h("code", {}, site.module), ")");
+  const parts = [
+    h("span", "ipc-number", String(site.line)),
+    h("span", "ipc-source", lead, h("mark", {}, span), after),
+    // The same text, unseen, puts the label under the span in any script and with any tab width.
+    h("span", "ipc-annotation", h("span", { class: "ipc-spacer", "aria-hidden": "true", "data-lead": lead }), label),
+  ];
+  const attributes = { class: "ipc-place", "data-role": role };
+  if (!jump) return h("div", attributes, ...parts);
+  return button({ ...attributes, title: `Go to ${where(site)}` }, () => jump(site), ...parts);
+}
+
+function libraryRows({ site: { library } }: Place): HTMLElement[] {
+  if (!library) return [];
+  const text = `inside ${heading(library)}, line ${library.line}: `;
+  return [h("div", { class: "ipc-library", title: library.origin.path }, text, h("code", {}, library.text.trim()))];
+}

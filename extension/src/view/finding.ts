@@ -1,0 +1,52 @@
+import { placesOf, type Finding } from "../report";
+import { counted, h, prose } from "./dom";
+import { excerpt, siteLink } from "./excerpt";
+import { graphFigure } from "./graph";
+import type { Jump } from "./host";
+import { sliceFigure } from "./slice";
+
+export function findingTitle(finding: Finding): HTMLElement[] {
+  const remarks = [
+    finding.count > 1 && counted(finding.count, "time"),
+    typeof finding.rank === "number" && `rank ${finding.rank}`,
+  ].filter(Boolean);
+  const remark = remarks.length > 0 && h("span", "ipc-muted", ` (${remarks.join(", ")})`);
+  return [h("span", "ipc-code", finding.code), h("span", "ipc-headline", ...prose(finding.headline), remark)];
+}
+
+export function findingBody(finding: Finding, jump?: Jump): HTMLElement {
+  const { graph, graph_svg: svg, slice } = finding;
+  const places = placesOf(finding);
+  const pictures = [
+    slice && picture("slice", () => sliceFigure(slice, jump)),
+    graph && svg ? picture("graph", () => graphFigure(graph, svg, jump)) : null,
+  ];
+  return h(
+    "div",
+    "ipc-finding-body",
+    places.length > 0 && excerpt(places, jump),
+    finding.timeline.length > 0 && timeline(finding, jump),
+    ...finding.notes.map((note) => remark("note", note)),
+    ...finding.advice.map((advice) => remark("help", advice)),
+    pictures.some(Boolean) && h("div", "ipc-pictures", ...pictures),
+  );
+}
+
+export function remark(kind: string, text: string): HTMLElement {
+  return h("p", "ipc-remark", h("span", "ipc-kind", kind), " ", h("span", {}, ...prose(text)));
+}
+
+function timeline(finding: Finding, jump?: Jump): HTMLElement {
+  const steps = finding.timeline.map(({ kind, text, site }) =>
+    h("li", { "data-kind": kind }, ...prose(text), " ", site && siteLink(site, jump)),
+  );
+  return h("ol", { class: "ipc-timeline", "aria-label": "What happened, in order" }, ...steps);
+}
+
+function picture(name: string, draw: () => HTMLElement): HTMLElement {
+  try {
+    return draw();
+  } catch {
+    return h("p", "ipc-muted", `The ${name} could not be drawn.`);
+  }
+}

@@ -1,0 +1,140 @@
+/** One rewrite: its label, evidence and diff, and the buttons that the host offers for it. */
+import type { Edit, Evidence, Fix, Hunk } from "../report";
+import { button, counted, disclosure, fill, h, prose } from "./dom";
+import { remark } from "./finding";
+import type { Controls, Host } from "./host";
+
+const LABELS = {
+  "same-results": ["✓", "Same results"],
+  "changes-behavior": ["≠", "Changes behavior"],
+  unverified: ["?", "Unverified"],
+};
+
+/** Buttons, with a line for the outcome that screen readers announce. */
+export class ControlBar {
+  private readonly actions = h("span", "ipc-actions");
+  private readonly message = h("p", { class: "ipc-message", role: "status" });
+  private shown = "";
+  readonly node: HTMLElement;
+
+  constructor(
+    private readonly controls: () => Controls,
+    ...extra: HTMLElement[]
+  ) {
+    this.node = h("div", { class: "ipc-controls", tabindex: -1 }, h("div", "ipc-buttons", this.actions, ...extra));
+    this.node.append(this.message);
+    this.refresh();
+  }
+
+  refresh(): void {
+    const { actions, message } = this.controls();
+    const wanted = JSON.stringify([actions, message]);
+    if (wanted === this.shown) return;
+    this.shown = wanted;
+    // The pressed button is about to go. Tab then carries on from here, not from the top of the page.
+    if (this.actions.contains(document.activeElement)) this.node.focus({ preventScroll: true });
+    const buttons = actions.map(({ label, tooltip, primary, disabled }, index) =>
+      button(
+        { class: primary ? "ipc-button ipc-primary" : "ipc-button", title: tooltip, disabled },
+        () => this.controls().actions[index]?.run(),
+        label,
+      ),
+    );
+    fill(this.actions, ...buttons);
+    this.message.dataset.tone = message?.tone;
+    fill(this.message, ...prose(message?.text ?? ""));
+  }
+}
+
+export function fixView(fix: Fix, index: number, host: Host): { node: HTMLElement; bar: ControlBar } {
+  const byHand = h("div");
+  const copies = fix.edits.map((edit, number) =>
+    copyButton(fix.edits.length > 1 ? `Copy ${edit.origin.label}` : "Copy", edit, byHand, () =>
+      host.newText(index, number),
+    ),
+  );
+  const bar = new ControlBar(() => host.controls(index), ...copies);
+  const [symbol, label] = LABELS[fix.safety];
+  const badge = h("span", { class: "ipc-badge", "data-safety": fix.safety });
+  fill(badge, h("span", { "aria-hidden": "true" }, symbol), " ", label);
+  const title = h("span", "ipc-headline", `${index ? "Or" : "Fix"}: `, ...prose(fix.title));
+  const node = disclosure("ipc-fix", index === 0, [title, badge], () =>
+    h(
+      "div",
+      "ipc-fix-body",
+      h("p", {}, ...prose(fix.why)),
+      ...fix.edits.map(diff),
+      remark("check", fix.verdict),
+      fix.evidence && remark("replay", evidenceText(fix.evidence)),
+      ...fix.on_apply.map((line) => remark("apply", line)),
+      bar.node,
+      byHand,
+    ),
+  );
+  return { node, bar };
+}
+
+function evidenceText(evidence: Evidence): string {
+  const { backward_passes: passes, losses, gradients, variables, largest_difference: difference, seconds } = evidence;
+  const compared = [counted(losses, "loss", "losses"), counted(gradients, "gradient"), counted(variables, "variable")];
+  return [
+    `Compared ${compared.join(", ")} over ${counted(passes, "backward pass", "backward passes")}`,
+    typeof difference === "number" && `largest difference ${difference && difference.toExponential(1)}`,
+    typeof seconds === "number" && `ran in ${Number((seconds * 1000).toPrecision(3))} ms`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+function diff(edit: Edit): HTMLElement {
+  // The path that will be written is shown, whatever the label says.
+  const name = (edit.origin.kind === "file" && edit.origin.path) || edit.origin.label;
+  const lines = edit.hunks.flatMap((hunk) => [hunk.context_before, hunk.old, hunk.new, hunk.context_after].flat());
+  const indent = lines.reduce((least, line) => (line.trim() ? Math.min(least, line.search(/\S/)) : least), Infinity);
+  const hunks = edit.hunks.map((hunk, index) => {
+    const above = edit.hunks[index - 1];
+    const isApart =
+      above && above.line + above.old.length + above.context_after.length < hunk.line - hunk.context_before.length;
+    return h("div", isApart ? "ipc-hunk ipc-apart" : "ipc-hunk", ...hunkRows(hunk, indent));
+  });
+  return h("div", "ipc-diff", h("div", "ipc-origin", name), ...hunks);
+}
+
+function hunkRows(hunk: Hunk, indent: number): HTMLElement[] {
+  const rows = (tag: "div" | "del" | "ins", sign: string, lines: string[], first?: number) =>
+    lines.map((line, offset) =>
+      h(
+        tag,
+        "ipc-diff-line",
+        h("span", "ipc-number", first === undefined ? "" : String(first + offset)),
+        h("span", "ipc-sign", sign),
+        h("span", "ipc-source", line.slice(indent)),
+      ),
+    );
+  return [
+    ...rows("div", " ", hunk.context_before, hunk.line - hunk.context_before.length),
+    ...rows("del", "−", hunk.old, hunk.line),
+    ...rows("ins", "+", hunk.new),
+    ...rows("div", " ", hunk.context_after, hunk.line + hunk.old.length),
+  ];
+}
+
+function copyButton(label: string, edit: Edit, byHand: HTMLElement, wholeText: () => string | null): HTMLElement {
+  const copy = async () => {
+    const whole = wholeText();
+    const text = whole ?? edit.hunks.flatMap((hunk) => hunk.new).join("\n");
+    const what = whole === null ? "the new lines" : `the whole new text of ${edit.origin.label}`;
+    try {
+      await navigator.clipboard.writeText(text);
+      fill(byHand, h("p", "ipc-message", `Copied ${what}.`));
+    } catch {
+      // Pages served over plain HTTP, and sandboxed frames, have no clipboard.
+      const area = h("textarea", { class: "ipc-by-hand", readonly: true, rows: 6, "aria-label": what }, text);
+      fill(byHand, h("p", "ipc-message", `Press Ctrl+C or ⌘C to copy ${what}.`), area);
+      area.focus();
+      area.select();
+    }
+  };
+  byHand.setAttribute("aria-live", "polite");
+  return button({ class: "ipc-button", title: `Copy the new text of ${edit.origin.label}` }, () => void copy(), label);
+}

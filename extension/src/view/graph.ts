@@ -1,0 +1,100 @@
+/** The graph that the kernel laid out, with zoom, pan and links to the lines. */
+import Panzoom from "@panzoom/panzoom";
+import DOMPurify from "dompurify";
+import type { Graph } from "../report";
+import { counted, h, onKeys, plain, symbolButton } from "./dom";
+import { where } from "./excerpt";
+import type { Jump } from "./host";
+
+// Shapes and text only. With no links, ids, styles or paint, it can't load anything or reach outside its frame.
+const SHAPES_ONLY = {
+  ALLOWED_TAGS: ["svg", "g", "path", "polygon", "polyline", "ellipse", "rect", "text", "tspan"],
+  ALLOWED_ATTR: [
+    ...["class", "data-node", "viewBox", "transform", "d", "points", "x", "y", "cx", "cy", "rx", "ry"],
+    ...["width", "height", "text-anchor", "font-size", "font-weight", "font-family"],
+    ...["stroke-width", "stroke-dasharray"],
+  ],
+  ADD_FORBID_CONTENTS: ["title"],
+  ALLOW_DATA_ATTR: false,
+  ALLOW_ARIA_ATTR: false,
+  RETURN_DOM_FRAGMENT: true as const,
+};
+const PAN_STEP = 40;
+const DRAG_FROM = 4;
+
+export function graphFigure(graph: Graph, markup: string, jump?: Jump): HTMLElement {
+  const svg = DOMPurify.sanitize(markup, SHAPES_ONLY)?.querySelector("svg");
+  const width = svg?.viewBox.baseVal?.width;
+  if (!svg || !width) throw new Error("not a picture");
+  for (const name of ["width", "height", "class"]) svg.removeAttribute(name);
+  const sheet = h("div", "ipc-sheet", svg);
+  const frame = h("div", { class: "ipc-graph-frame", tabindex: 0, role: "group" }, sheet);
+  frame.setAttribute("aria-label", "Graph of the computation. Arrow keys pan, plus and minus zoom, zero resets.");
+  frame.style.setProperty("--ipc-graph-width", `${width}px`);
+  describeNodes(graph, svg, jump);
+  const shown = graph.nodes.filter((node) => node.role !== "elided").length;
+  const extent = graph.total_nodes > shown && h("span", "ipc-muted", ` part of ${counted(graph.total_nodes, "step")}`);
+  return h(
+    "figure",
+    "ipc-figure ipc-graph",
+    h("figcaption", {}, h("span", {}, h("b", {}, "The graph"), extent), zoomButtons(frame, sheet)),
+    frame,
+  );
+}
+
+function describeNodes(graph: Graph, svg: SVGElement, jump?: Jump): void {
+  let pressed = { x: 0, y: 0 };
+  svg.addEventListener("pointerdown", (event) => (pressed = event));
+  for (const element of svg.querySelectorAll<SVGGElement>("g[data-node]")) {
+    const node = graph.nodes.find(({ id }) => id === element.dataset.node);
+    if (!node) continue;
+    const { site } = node;
+    const title = document.createElementNS(svg.namespaceURI, "title");
+    title.textContent = plain([node.title, node.detail, site && where(site)].filter(Boolean).join("\n"));
+    element.prepend(title);
+    element.setAttribute("role", site && jump ? "link" : "img");
+    if (!site || !jump) continue;
+    element.tabIndex = 0;
+    onKeys(element, { Enter: () => jump(site) });
+    element.addEventListener("click", ({ x, y }) => {
+      if (Math.hypot(x - pressed.x, y - pressed.y) < DRAG_FROM) jump(site);
+    });
+  }
+}
+
+function zoomButtons(frame: HTMLElement, sheet: HTMLElement): HTMLElement {
+  // Panzoom wants its element on the page, and listens on the document, so it lives only while the frame is in use.
+  let live: ReturnType<typeof Panzoom> | undefined;
+  let last = { startX: 0, startY: 0, startScale: 1 };
+  const view = () => (live ??= Panzoom(sheet, { ...last, canvas: true, minScale: 0.5, maxScale: 8, cursor: "grab" }));
+  const rest = () => {
+    if (!live) return;
+    last = { startX: live.getPan().x, startY: live.getPan().y, startScale: live.getScale() };
+    live.destroy();
+    live = undefined;
+  };
+  const pan = (x: number, y: number) => () => view().pan(x * PAN_STEP, y * PAN_STEP, { relative: true });
+  const [zoomIn, zoomOut] = [() => view().zoomIn(), () => view().zoomOut()];
+  const reset = () => view().reset({ startX: 0, startY: 0, startScale: 1 });
+  frame.addEventListener("pointerenter", view);
+  frame.addEventListener("pointerleave", (event) => event.buttons || rest());
+  // A plain wheel scrolls the notebook. A pinch on a touchpad arrives with Ctrl held.
+  frame.addEventListener("wheel", (event) => (event.ctrlKey || event.metaKey) && view().zoomWithWheel(event));
+  onKeys(frame, {
+    ArrowLeft: pan(1, 0),
+    ArrowRight: pan(-1, 0),
+    ArrowUp: pan(0, 1),
+    ArrowDown: pan(0, -1),
+    "+": zoomIn,
+    "=": zoomIn,
+    "-": zoomOut,
+    "0": reset,
+  });
+  return h(
+    "span",
+    "ipc-tools",
+    symbolButton("+", "Zoom in", zoomIn),
+    symbolButton("−", "Zoom out", zoomOut),
+    symbolButton("↺", "Reset the view", reset),
+  );
+}

@@ -1,0 +1,57 @@
+/** The one view of a report, for the output area, the sidebar and the widget. */
+import type { Finding, Report } from "../report";
+import { counted, disclosure, h, prose } from "./dom";
+import { findingBody, findingTitle, remark } from "./finding";
+import { fixView, type ControlBar } from "./fix";
+import type { Host } from "./host";
+
+const SYMBOLS = { clean: "✓", fault: "✕", silent: "!", unchecked: "?", error: "?" };
+
+export class ReportView {
+  readonly node: HTMLElement;
+  private readonly bars: ControlBar[];
+
+  /** With `only`, that finding is shown alone, with the report's fixes. */
+  constructor(report: Report, host: Host, only?: Finding) {
+    const fixes = report.fixes.map((fix, index) => fixView(fix, index, host));
+    this.bars = fixes.map(({ bar }) => bar);
+    const findings = (only ? [only] : report.findings).map((finding, index) =>
+      disclosure("ipc-finding", index === 0, findingTitle(finding), () => findingBody(finding, host.jump)),
+    );
+    const omitted = `This report leaves out ${counted(report.omitted_findings, "more finding")}, to stay short.`;
+    const notes = report.omitted_findings ? [omitted, ...report.notes] : report.notes;
+    this.node = h(
+      "section",
+      {
+        class: findings.length ? "ipc-view ipc-card" : "ipc-view",
+        "data-status": report.status,
+        "aria-label": "In-place check report",
+      },
+      !only && !repeatsHeadline(report) && summary(report),
+      ...findings,
+      report.progress && h("p", { class: "ipc-progress", role: "status" }, ...prose(report.progress)),
+      ...fixes.map(({ node }) => node),
+      notes.length > 0 && h("div", "ipc-notes", ...notes.map((note) => remark("note", note))),
+    );
+  }
+
+  /** Brings the buttons up to date. Pictures keep their zoom, and sections stay open. */
+  refresh(): void {
+    for (const bar of this.bars) bar.refresh();
+  }
+}
+
+function repeatsHeadline({ findings, summary }: Report): boolean {
+  return findings.length === 1 && [findings[0].headline, `${findings[0].headline}.`].includes(summary);
+}
+
+function summary(report: Report): HTMLElement {
+  const symbol = h("span", { class: "ipc-status", "aria-hidden": "true" }, SYMBOLS[report.status]);
+  return h("p", "ipc-summary", symbol, h("span", {}, ...prose(report.summary)));
+}
+
+/** For a report that is damaged, or from another version. */
+export function unreadable(text: unknown): HTMLElement {
+  const reason = "This version of inplace-check can't read this report. Run the cell again for a fresh one.";
+  return h("section", "ipc-view", h("p", "ipc-muted", reason), typeof text === "string" && h("pre", {}, text));
+}
