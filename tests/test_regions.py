@@ -138,7 +138,7 @@ def some_write(draw, view):
     if kind == "index_put_":
         return kind, (tuple(integers(draw, (2,), size) for size in shape[: draw(st.integers(1, rank))]), one)
     if kind == "fill_diagonal_":
-        return kind, (-1, view.is_contiguous() and draw(st.booleans()))
+        return kind, (-1, view.stride() == (shape[1], 1) and draw(st.booleans()))
     return kind, (draw(st.integers(-2, 2)) if kind in ("tril_", "triu_") else -1,)
 
 
@@ -316,6 +316,8 @@ def test_the_window_holds_the_write_and_its_neighbours():
     rows, columns = picture(base, base, assign(base, S[500:510, 700:720])).axes
     assert {0, *range(499, 511), 999} <= set(rows)
     assert {0, *range(699, 721), 999} <= set(columns)
+    deep = meta(1000, 50, 50)
+    assert picture(deep, deep[3], assign(deep, S[600:606])).axes[0] == (3, *range(600, 606))
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from inplace_check.report import Edit, Evidence, Finding, Fix, Graph, Report, Safety, Slice
-from inplace_check.views.characters import counted
+from inplace_check.views.characters import counted, printable
 from inplace_check.views.excerpts import Excerpt, excerpts_of, further_writes, place_of
 from inplace_check.views.hunks import hunks_of
 
+_SUBSCRIPT = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
 _SAFETY_LABELS: dict[Safety, str] = {
     "same-results": "same results",
     "changes-behavior": "changes behavior",
@@ -111,12 +113,14 @@ def _finding(finding: Finding, tone: str, said: set[Block]) -> Section:
     if more := further_writes(finding):
         rest = f" and {len(more) - 3:,} more" if len(more) > 3 else ""
         blocks.append(Remark("note", f"Also written at {', '.join(map(place_of, more[:3]))}{rest}."))
-    if finding.graph or finding.slice:
-        blocks.append(Pictures(finding.graph, finding.slice))
+    if finding.slice:
+        blocks.append(Remark("elements", _regions(finding.slice)))
     for block in _explanation(finding):
         if block not in said:
             said.add(block)
             blocks.append(block)
+    if finding.graph or finding.slice:
+        blocks.append(Pictures(finding.graph, finding.slice))
     asides = []
     if finding.rank is not None:
         asides.append(f"rank {finding.rank}")
@@ -125,6 +129,18 @@ def _finding(finding: Finding, tone: str, said: set[Block]) -> Section:
     ends = [("saved", finding.saved_at), *(("written", site) for site in finding.written_at[:1])]
     places = ", ".join(f"{verb} at {place_of(site)}" for verb, site in ends if site)
     return Section(finding.code, finding.headline, ", ".join(asides), tone, tuple(blocks), places)
+
+
+def _regions(window: Slice) -> str:
+    def region(text: str) -> str:
+        if text == window.name:
+            return f"all of `{text}`"
+        return re.sub(rf"(?<!\w){re.escape(window.name)}({_SUBSCRIPT}|$)", r"`\g<0>`", text)
+
+    if window.saved_text == window.written_text == window.overlap_text:
+        return f"saved and then written: {region(window.saved_text)}."
+    overlap = f"overlap {region(window.overlap_text)}" if window.overlap_text else "no overlap"
+    return f"saved {region(window.saved_text)}; written {region(window.written_text)}; {overlap}."
 
 
 def _explanation(finding: Finding) -> Iterator[Block]:
@@ -176,4 +192,8 @@ def _diff(edit: Edit) -> Diff:
     for end in (0, -1):
         while rows and rows[end].sign == " " and not rows[end].text.strip():
             del rows[end]
-    return Diff(edit.origin.label, tuple(rows))
+    texts = [printable(row.text).rstrip() for row in rows]
+    indent = min((len(text) - len(text.lstrip(" ")) for text in texts if text), default=0)
+    return Diff(
+        edit.origin.label, tuple(replace(row, text=text[indent:]) for row, text in zip(rows, texts, strict=True))
+    )

@@ -12,6 +12,7 @@ from inplace_check.views.characters import escaped, printable, shortened
 from inplace_check.views.layout import Link, Point, Route, lay_out
 
 _LONGEST_LABEL = 38
+_PLAIN_FILL = "#e3e6ea"
 _MARGIN = 6
 _PADDING = (11, 6)
 
@@ -32,9 +33,9 @@ _LOOKS = {
     "offender": _Look(svg.FAULT_FILL, svg.FAULT, "#ffffff", "BACKWARD NEEDS THE OLD VALUE", 2.5),
     "saved": _Look(svg.SAVED_FILL, svg.SAVED, caption="SAVED TENSOR", stroke_width=2, radius=0),
     "write": _Look(svg.WRITTEN_FILL, svg.WRITTEN, caption="IN-PLACE WRITE", stroke_width=2, dashes="6 3"),
-    "operation": _Look("#eef0f3", svg.GREY),
-    "leaf": _Look("#eef0f3", svg.GREY, radius=0),
-    "loss": _Look("#eef0f3", svg.GREY, stroke_width=2, radius=18),
+    "operation": _Look(_PLAIN_FILL, svg.GREY),
+    "leaf": _Look(_PLAIN_FILL, svg.GREY, radius=0),
+    "loss": _Look(_PLAIN_FILL, svg.GREY, stroke_width=2, radius=18),
     "elided": _Look("none", svg.GREY, svg.GREY, dashes="2 3"),
 }
 _ARROWS = {

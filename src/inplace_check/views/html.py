@@ -66,7 +66,7 @@ def _tint(role: str, alpha: float) -> str:
 
 
 def _prose(text: str) -> str:
-    style = f"{_MONO};font-size:0.92em;color:inherit;{_tint('', 0.16)};padding:1px 3px;border-radius:3px"
+    style = f"{_MONO};font-size:0.92em;{_tint('', 0.16)};padding:1px 3px;border-radius:3px"
     return _CODE.sub(lambda found: _tag("code", found[1], style), escaped(text))
 
 
@@ -102,7 +102,7 @@ def _block(block: Block, gutter: int) -> str:
 
 def _listing(title: str, rows: list[str]) -> str:
     style = (
-        f"{_MONO};font-size:12.5px;line-height:1.6;color:inherit;{_tint('', 0.09)};"
+        f"{_MONO};font-size:12.5px;line-height:1.6;{_tint('', 0.09)};"
         "margin:0;padding:6px 10px;border-radius:4px;white-space:pre;overflow:auto"
     )
     heading = _tag("div", escaped(title), f"{_FAINT};font-size:12px;margin:8px 0 2px 0")
@@ -135,12 +135,13 @@ def _underlined(text: str, marks: list[Mark]) -> str:
 def _label_rows(text: str, mark: Mark) -> Iterator[str]:
     # In a browser a wide character is not exactly two narrow ones, but it is as wide as an ideographic space.
     indent = "".join(("", " ", "\u3000")[width(character)] for character in text[: mark.start])
-    label = escaped(mark.label.replace("`", ""))
-    colour = f"color:{_colour(mark.role)}"
-    if len(indent) > len(label) + 2 and len(indent) + len(label) > 100:
-        yield f"{indent[len(mark.label.replace('`', '')) + 1 :]}{label} {_tag('b', '┘', colour)}"
-    else:
-        yield f"{indent}{_tag('b', '└', colour)} {label}"
+    room = max(36, 120 - len(indent))
+    style = (
+        f"font-family:system-ui,sans-serif;font-weight:600;color:{_colour(mark.role)};"
+        f"display:inline-block;vertical-align:top;white-space:normal;max-width:{room * 0.6:.0f}em"
+    )
+    corner = _tag("span", "└ ", f"color:{_colour(mark.role)}")
+    yield indent + corner + _tag("span", escaped(mark.label.replace("`", "")), style)
     for inside in mark.inside:
         yield _tag("span", f"{indent[:24]}  inside {escaped(inside.place)}:", _FAINT)
         yield _tag("span", f"{indent[:24]}      {escaped(inside.code)}", _FAINT)
@@ -164,7 +165,7 @@ def _pictures(pictures: Pictures) -> str:
     figures = []
     if graph := pictures.graph:
         size = f" ({graph.total_nodes:,} nodes in all)" if graph.total_nodes > len(graph.nodes) else ""
-        figures.append(_figure(f"The graph round the fault{size}", graph, graph_view.render, graph_view.description))
+        figures.append(_figure(f"The graph around the fault{size}", graph, graph_view.render, graph_view.description))
     if window := pictures.slice:
         figures.append(_figure("What was saved and written", window, slice_view.render, slice_view.description))
     return _tag("div", "".join(figures))
@@ -184,8 +185,11 @@ def _figure(
 
 
 def _diff_rows(diff: Diff, gutter: int) -> Iterator[str]:
+    widest = max((width(row.text) for row in diff.rows), default=0)
     for row in diff.rows:
         if row.sign in "+-":
-            yield _gutter(row.number, gutter) + _tag("span", f"{row.sign} {escaped(row.text)} ", _tint(row.sign, 0.2))
+            padding = " " * (min(widest, 120) - width(row.text) + 1)
+            text = f"{row.sign} {escaped(row.text)}{padding}"
+            yield _gutter(row.number, gutter) + _tag("span", text, f"{_tint(row.sign, 0.2)};padding:2.5px 0")
         else:
             yield f"{_gutter(row.number, gutter, '⋮' if row.sign == '…' else '│')}  {escaped(row.text)}"

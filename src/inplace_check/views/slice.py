@@ -12,11 +12,11 @@ from inplace_check.report import Slice
 from inplace_check.views import svg
 from inplace_check.views.characters import shortened
 
-_CELL = 18
+_CELL = 20
 _GAP = 12  # stands for indices that the window leaves out
-_WIDEST = 460
-_FONT_SIZE = 11
-_INDEX_SIZE = 9
+_WIDEST = 540
+_FONT_SIZE = 12
+_INDEX_SIZE = 10
 _LINE = 17
 _LONGEST_LABEL = 58
 
@@ -29,7 +29,7 @@ class _Look(NamedTuple):
     mark: str
 
 
-_RISING, _FALLING = "m4,13l9,-9", "m4,4l9,9"
+_RISING, _FALLING = "m5,14l9,-9", "m5,5l9,9"
 _LOOKS = {
     "untouched": _Look("#8c959f40", "none", ""),
     "saved": _Look(svg.SAVED_FILL, svg.SAVED, _RISING),
@@ -79,7 +79,7 @@ def render(window: Slice) -> str:
     y = math.ceil(len(titles) / per_line) * facet_height + _LINE * len(lines) + 6
     legend = _legend(window)
     for state, words in legend:
-        parts += [_cells(state, [(0, y)]), svg.text(_CELL + 6, y + 13, words)]
+        parts += [_cells(state, [(0, y)]), svg.text(_CELL + 6, y + 14, words)]
         y += _CELL + 3
     widest_text = max(svg.text_width(words, _FONT_SIZE) for words in [*lines, *(words for _, words in legend)])
     across = max(per_line * facet_width, widest_text + _CELL + 8)

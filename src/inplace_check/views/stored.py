@@ -19,6 +19,7 @@ MIME_TYPE = "application/vnd.inplace-check.report+json"
 
 # The promise is 300 KB. The rest is for the widget's reference and the cell's short traceback.
 _MOST_BYTES = 280_000
+_MOST_BYTES_OF_FIXES = 200_000
 _MOST_PICTURES = 8
 _MOST_FINDINGS = 48
 _MOST_WRITES = 12
@@ -64,6 +65,9 @@ def _stored_edit(edit: Edit) -> dict[str, Any]:
 
 def _ever_smaller(report: Report) -> Iterator[Report]:
     findings, fixes = min(len(report.findings), _MOST_FINDINGS), len(report.fixes)
+    # An edit cannot be cut, so a fix that would crowd out the findings goes whole.
+    while fixes and size_in_notebook(Report("", "fault", "", fixes=report.fixes[:fixes])) > _MOST_BYTES_OF_FIXES:
+        fixes -= 1
     pictures = min(findings, _MOST_PICTURES)
     yield _trimmed(report, findings, pictures, fixes)
     while pictures > 1:
@@ -74,8 +78,7 @@ def _ever_smaller(report: Report) -> Iterator[Report]:
         findings = findings * 2 // 3
         yield _clipped(_trimmed(report, findings, 1, fixes))
     yield _clipped(_trimmed(report, findings, 1, fixes))
-    for kept in range(fixes, -1, -1):
-        yield _clipped(_trimmed(report, findings, 0, kept))
+    yield _clipped(_trimmed(report, findings, 0, fixes))
 
 
 def _trimmed(report: Report, findings: int, pictures: int, fixes: int) -> Report:

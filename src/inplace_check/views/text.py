@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from inplace_check.report import Report, Slice
+from inplace_check.report import Report
 from inplace_check.views.characters import printable, shortened, width
-from inplace_check.views.document import Block, Diff, Pictures, Remark, Section, Timeline, compose
+from inplace_check.views.document import Block, Diff, Remark, Section, Timeline, compose
 from inplace_check.views.excerpts import Excerpt, Mark
 
 _WIDTH = 100
@@ -36,7 +36,7 @@ def render(report: Report, *, colour: bool = False) -> str:
     paint = _ansi if colour else _plain
     closing = [line for remark in document.closing for line in _remark(remark, paint)]
     summary = f"inplace-check: {printable(document.summary)}"
-    if not document.findings:
+    if not (document.findings or document.fixes):
         return "\n".join([paint(summary, "faint" if report.status == "clean" else "bold"), *_indented(closing)])
 
     paragraphs = [[paint(summary, "bold")]] if document.summary else []
@@ -83,8 +83,6 @@ def _block(block: Block, gutter: int, paint: Paint) -> Iterator[str]:
             yield from _remark(block, paint)
         case Timeline():
             yield from _timeline(block, paint)
-        case Pictures(slice=Slice() as window):
-            yield from _regions(window, paint)
         case Diff():
             yield from _diff(block, gutter, paint)
 
@@ -130,21 +128,15 @@ def _timeline(timeline: Timeline, paint: Paint) -> Iterator[str]:
         yield f"  {number}. {paint(padded, 'faint')}{paint(printable(moment.text), moment.kind)}"
 
 
-def _regions(window: Slice, paint: Paint) -> Iterator[str]:
-    yield f"{paint('saved:', 'saved')}   {printable(window.saved_text)}"
-    yield f"{paint('written:', 'written')} {printable(window.written_text)}"
-    yield f"{paint('overlap:', 'bold')} {printable(window.overlap_text or 'none')}"
-
-
 def _diff(diff: Diff, gutter: int, paint: Paint) -> Iterator[str]:
     yield printable(diff.title)
     for row in diff.rows:
         number = paint(f"{row.number or '':>{gutter}}", "faint")
         if row.sign in "+-":
-            yield f"{number} {paint(f'{row.sign} {printable(row.text)}', row.sign)}"
+            yield f"{number} {paint(f'{row.sign} {row.text}', row.sign)}"
         else:
             bar = paint("|" if row.sign == " " else row.sign, "faint")
-            yield f"{number} {bar} {shortened(printable(row.text), _LONGEST_CONTEXT)}"
+            yield f"{number} {bar} {shortened(row.text, _LONGEST_CONTEXT)}"
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

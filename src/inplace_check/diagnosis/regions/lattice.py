@@ -37,11 +37,11 @@ class Lattice(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(axis.size for axis in self.axes)
+        return tuple([size for _, size in self.axes])
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape)
+        return math.prod([size for _, size in self.axes])
 
     @property
     def last(self) -> int:

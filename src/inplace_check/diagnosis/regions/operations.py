@@ -77,7 +77,7 @@ def _scatter(view: Lattice, dim: int, index: Any, *_: Any, **__: Any) -> Region:
     view = view.with_axes(Axis(axis.stride, size) for axis, size in zip(view.axes, shape, strict=True))
     varying = [axis for axis, stride in enumerate(array.strides) if stride or axis == dim]
     array = array[tuple(slice(None) if axis in varying else 0 for axis in range(array.ndim))]
-    own_indices = dict(zip(varying, np.indices(array.shape, sparse=True), strict=True))
+    own_indices: dict[int, np.ndarray] = dict(zip(varying, np.indices(array.shape, sparse=True), strict=True))
     return indexed(view, {**own_indices, dim: array})
 
 

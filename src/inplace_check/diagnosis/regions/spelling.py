@@ -66,7 +66,8 @@ def _spell_one(name: str, shape: Sequence[int], part: Footprint) -> str:
     if part.size == len(part.examples):
         return _joined([f"{name}[{', '.join(map(str, index))}]" for index in part.examples])
     hull = [axis if isinstance(axis, range) else range(axis[0], axis[-1] + 1) for axis in part.axes]
-    return f"{part.size:,} elements of {_subscript(name, shape, hull)}"
+    is_narrow = 2 * math.prod(map(len, hull)) <= math.prod(shape)
+    return f"{part.size:,} elements of {_subscript(name, shape, hull) if is_narrow else name}"
 
 
 def _subscript(name: str, shape: Sequence[int], axes: Sequence[Indices]) -> str:

@@ -10,10 +10,10 @@ from inplace_check.diagnosis.regions.footprint import Footprint, Indices
 
 # By rank: the most rows and columns. A tensor with further axes shows several smaller planes.
 _MOST_SHOWN = {1: (24,), 2: (12, 20), 3: (6, 8)}
-_MOST_PLANES = 6
+_MOST_PLANES = 4
 _MOST_NEEDED_PLANES = 8
 _PLANES_OF_A_UNIFORM_AXIS = 2
-_SHOWN_OF_A_UNIFORM_AXIS = 8
+_SHOWN_OF_A_UNIFORM_AXIS = 5
 _ROOM_ROUND_A_WRITE = 4
 
 
@@ -22,24 +22,24 @@ def choose_window(
 ) -> tuple[tuple[int, ...], ...]:
     """`musts` are elements to show, the most wanted first. Of `others`, the edges are shown where there is room."""
     parts = [write, *others] if write else list(others)
-    wishes, limits, varies = [], [], []
+    wishes, limits, needs, varies = [], [], [], []
     grid = _MOST_SHOWN.get(min(len(shape), 3), ())
     planes = len(shape) - len(grid)
     for axis, size in enumerate(shape):
         written = write.axes[axis] if write else ()
         needed = [index[axis] for index in musts]
-        limit = grid[axis - planes] if axis >= planes else _MOST_PLANES
+        limit = grid[axis - planes] if axis >= planes else _MOST_NEEDED_PLANES
         varies.append(any(len(part.axes[axis]) < size or not part.is_product for part in parts))
         is_short = len(written) < size and len(written) <= limit
         if axis >= planes and is_short:
             limit = max(limit, len(written) + _ROOM_ROUND_A_WRITE)
-        elif size > limit and not varies[-1]:
+        elif axis >= planes and size > limit and not varies[-1]:
             limit = min(limit, _SHOWN_OF_A_UNIFORM_AXIS)
         order = _by_importance(size, needed, written if is_short else (), [part.axes[axis] for part in parts], limit)
         wishes.append(list(dict.fromkeys(index for index in order if 0 <= index < size)))
         limits.append(limit)
-    needs = [len({index[axis] for index in musts}) for axis in range(planes)]
-    limits[:planes] = _share_planes(shape[:planes], needs, varies[:planes])
+        needs.append(len({*needed, *(written if is_short else ())}))
+    limits[:planes] = _share_planes(shape[:planes], needs[:planes], varies[:planes])
     return tuple(tuple(sorted(wanted[:limit])) for wanted, limit in zip(wishes, limits, strict=True))
 
 
@@ -64,8 +64,8 @@ def _share_planes(shape: Sequence[int], needs: list[int], varies: list[bool]) ->
         if counts[axis] < shape[axis] and math.prod(counts) // counts[axis] * (counts[axis] + 1) <= most_planes:
             counts[axis] += 1
 
-    for axis, need in enumerate(needs):
-        for _ in range(need - 1):
+    for turn, axis in itertools.product(range(1, _MOST_NEEDED_PLANES), range(len(shape))):
+        if turn < needs[axis]:
             grow(axis, _MOST_NEEDED_PLANES)
     for _, axis in itertools.product(range(_MOST_PLANES), range(len(shape))):
         if varies[axis]:
