@@ -1,0 +1,67 @@
+"""The stale graphs and partial gradients that Apply clears."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable
+
+import torch
+
+from inplace_check.recording import internals
+from inplace_check.replay.leftovers import clear_grad, is_leftover
+from inplace_check.replay.reachable import Reachable, grad_of
+from inplace_check.replay.tensors import has_history
+
+_REMEMBERED_FAILURES = 32
+_leaves_reached: dict[int, list[weakref.ref[torch.Tensor]]] = {}
+
+
+def note_leaves_reached(born_after: int, leaves: Iterable[torch.Tensor]) -> None:
+    """A replay shows which gradients the failed cell writes. Apply then leaves those of other models alone."""
+    _leaves_reached[born_after] = list(map(weakref.ref, leaves))
+    if len(_leaves_reached) > _REMEMBERED_FAILURES:
+        del _leaves_reached[next(iter(_leaves_reached))]
+
+
+def stale_graphs(objects: Reachable, born_after: int) -> list[torch.Tensor]:
+    with internals.unwatched():
+        return [tensor for tensor in objects.of_type(torch.Tensor) if is_leftover(tensor, born_after)]
+
+
+def partial_gradients(objects: Reachable, born_after: int) -> list[torch.Tensor]:
+    """The leaves that hold them."""
+    leaves = objects.of_type(torch.Tensor)
+    if born_after in _leaves_reached:
+        reached = {id(leaf()) for leaf in _leaves_reached[born_after]}
+        leaves = [leaf for leaf in leaves if id(leaf) in reached]
+    with internals.unwatched():
+        return [leaf for leaf in leaves if not has_history(leaf) and grad_of(leaf) is not None]
+
+
+def clear(objects: Reachable, born_after: int) -> None:
+    """Every value stays. Views cannot be detached in place, so their holders get a detached twin."""
+    for leaf in partial_gradients(objects, born_after):
+        clear_grad(leaf)
+    twins = {}
+    for tensor in stale_graphs(objects, born_after):
+        if internals.base_of(tensor) is None:
+            tensor.detach_()
+        else:
+            twins[id(tensor)] = tensor.detach()
+    objects.substitute(twins)
+
+
+def rests_on_older_graph(tensor: torch.Tensor, born_after: int) -> bool:
+    """Whether an earlier cell's graph is part of this stale one, so that detaching cuts that link too."""
+    try:
+        pending, seen = [tensor.grad_fn], set()
+    except RuntimeError:
+        return False
+    while pending:
+        node = pending.pop()
+        if node is not None and node not in seen:
+            if internals.sequence_number(node) < born_after:
+                return True
+            seen.add(node)
+            pending.extend(following for following, _ in node.next_functions)
+    return False

@@ -1,0 +1,76 @@
+"""Says what Apply does beyond editing the text, and what it leaves to the user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from inplace_check.facts import Candidate
+from inplace_check.patching import stale
+from inplace_check.patching.changes import changes_of
+from inplace_check.patching.functions import swaps_for
+from inplace_check.patching.patch import needs_running
+from inplace_check.replay.reachable import Reachable
+from inplace_check.sources.text import Source
+
+_NAMES_SHOWN = 3
+
+
+def describe(
+    candidate: Candidate, namespace: dict[str, Any], born_after: int, checked: Source | None = None
+) -> tuple[str, ...]:
+    """`checked` is the cell that the user will run again anyway."""
+    objects = Reachable(namespace)
+    lines = []
+    for source in candidate.sources:
+        if checked is None or source.original.origin.digest != checked.origin.digest:
+            lines.extend(_about_source(source, candidate, objects))
+    return (*lines, *_about_settings(candidate, objects), *_about_leftovers(objects, born_after))
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names as code in a phrase: `a`, `b`, `c` and 4 more."""
+    unique = list(dict.fromkeys(names))
+    parts = [f"`{name}`" for name in unique[:_NAMES_SHOWN]]
+    if len(unique) > _NAMES_SHOWN:
+        parts.append(f"{len(unique) - _NAMES_SHOWN} more")
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+def _about_source(source: Source, candidate: Candidate, objects: Reachable) -> Iterator[str]:
+    label = source.origin.label
+    swaps = [swap for swap in swaps_for(source.original, source, objects) if swap.is_edited and swap.is_possible]
+    built = {change.builds for change in changes_of(source, candidate.settings)}
+    if needs_running(source, candidate.settings, objects):
+        if source.origin.kind == "file":
+            yield f"Restart the kernel afterwards: this part of {label} runs only when it is imported."
+        else:
+            yield f"Run {label} again afterwards: the edit takes effect when that cell runs, and remakes what it makes."
+    elif instances := [
+        objects.path(value) for kind, values in objects.by_type() if kind.__name__ in built for value in values
+    ]:
+        yield f"The old `__init__` built {listed(instances)}. Afterwards, run the cell that does so again."
+    elif names := [swap.new.co_qualname.replace(".<locals>", "") for swap in swaps if swap.new.co_name != "__init__"]:
+        yield f"Updates {listed(names)} in the running kernel. Weights are kept: don't run {label} again."
+
+
+def _about_settings(candidate: Candidate, objects: Reachable) -> Iterator[str]:
+    groups: dict[str, list[str]] = {}
+    for setting in candidate.settings:
+        if setting.target in objects:
+            groups.setdefault(f"{setting.attribute}={setting.value!r}", []).append(objects.path(setting.target))
+    for assignment, names in groups.items():
+        yield f"Sets `{assignment}` on {listed(names)}, so nothing has to be built again."
+
+
+def _about_leftovers(objects: Reachable, born_after: int) -> Iterator[str]:
+    if graphs := _named(stale.stale_graphs(objects, born_after), objects):
+        yield f"Detaches {listed(list(graphs))} from the graph that the failed run left. The values stay."
+    if leaves := _named(stale.partial_gradients(objects, born_after), objects):
+        yield f"Clears the `.grad` that the failed run left on {listed(list(leaves))}, which the next run would add to."
+
+
+def _named(values: Sequence[Any], objects: Reachable) -> dict[str, Any]:
+    paths = {objects.path(value): value for value in values}
+    shown = sorted((path for path in paths if path and not path.startswith("_")), key=lambda path: "[" in path)
+    return {path: paths[path] for path in shown}

@@ -1,0 +1,145 @@
+"""One way to read and rewrite, in place, everything that holds other objects."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+Contents = tuple[list[Any] | None, list[Any]]
+"""The keys, where there are any, and the values."""
+
+_FUNCTION_PARTS = ["__defaults__", "__kwdefaults__"]
+
+
+@dataclass(frozen=True)
+class Kind:
+    read: Callable[[Any], Contents]
+    write: Callable[[Any, Any, list[Any]], None]
+
+
+class Holder:
+    """A container, and what it held when it was found."""
+
+    __slots__ = ("keys", "kind", "target", "values")
+
+    def __init__(self, target: Any, kind: Kind) -> None:
+        self.target, self.kind = target, kind
+        self.keys, self.values = kind.read(target)
+
+    def restore(self) -> None:
+        keys, values = self.kind.read(self.target)
+        if not (_identical(values, self.values) and _identical(keys or [], self.keys or [])):
+            self.kind.write(self.target, self.keys, self.values)
+
+    def substitute(self, replacements: dict[int, Any]) -> None:
+        """Swaps the values whose ids are keys of `replacements`. Sets keep theirs, which are found by identity."""
+        keys, values = self.kind.read(self.target)
+        if self.kind is not SET and not replacements.keys().isdisjoint(map(id, values)):
+            self.kind.write(self.target, keys, [replacements.get(id(value), value) for value in values])
+
+
+def _identical(ours: list[Any], theirs: list[Any]) -> bool:
+    return len(ours) == len(theirs) and all(map(operator.is_, ours, theirs))
+
+
+def _builtin_of(target: Any) -> Any:
+    """The built-in class, whose methods bypass whatever a subclass checks, logs or forbids."""
+    return next(kind for kind in (collections.OrderedDict, dict, list, collections.deque) if isinstance(target, kind))
+
+
+def _read_dict(target: dict[Any, Any]) -> Contents:
+    kind = _builtin_of(target)
+    return list(kind.keys(target)), list(kind.values(target))
+
+
+def _write_dict(target: dict[Any, Any], keys: list[Any], values: list[Any]) -> None:
+    kind = _builtin_of(target)
+    if not _identical(list(kind.keys(target))[: len(keys)], keys):
+        kind.clear(target)
+    for key in list(kind.keys(target))[len(keys) :]:
+        kind.__delitem__(target, key)
+    for key, value in zip(keys, values, strict=True):
+        kind.__setitem__(target, key, value)
+
+
+def _write_sequence(target: Any, _: None, values: list[Any]) -> None:
+    kind = _builtin_of(target)
+    kind.clear(target)
+    kind.extend(target, values)
+
+
+def _write_set(target: set[Any], _: None, values: list[Any]) -> None:
+    set.clear(target)
+    set.update(target, values)
+
+
+def _read_cell(cell: types.CellType) -> Contents:
+    try:
+        return None, [cell.cell_contents]
+    except ValueError:
+        return None, []
+
+
+def _write_cell(cell: types.CellType, _: None, values: list[Any]) -> None:
+    if values:
+        cell.cell_contents = values[0]
+    else:
+        del cell.cell_contents
+
+
+def _write_class(target: type, keys: list[str], values: list[Any]) -> None:
+    for name in vars(target).keys() - set(keys):
+        type.__delattr__(target, name)
+    for name, value in zip(keys, values, strict=True):
+        if name not in vars(target) or vars(target)[name] is not value:
+            type.__setattr__(target, name, value)
+
+
+def _write_function(function: types.FunctionType, keys: list[str], values: list[Any]) -> None:
+    for name, value in zip(keys, values, strict=True):
+        setattr(function, name, value)
+
+
+def _write_object_array(array: np.ndarray, _: None, values: list[Any]) -> None:
+    for index, value in zip(np.ndindex(array.shape), values, strict=True):
+        array[index] = value
+
+
+@functools.lru_cache(maxsize=1024)
+def slots_of(kind: type) -> dict[str, Any]:
+    classes = [base for base in kind.__mro__ if "__slots__" in vars(base)]
+    members = (member for base in classes for member in vars(base).items())
+    return {name: member for name, member in members if isinstance(member, types.MemberDescriptorType)}
+
+
+def _filled_slots(target: Any) -> Iterator[tuple[str, Any]]:
+    kind: type = type(target)
+    for name, slot in slots_of(kind).items():
+        with contextlib.suppress(AttributeError):
+            yield name, slot.__get__(target)
+
+
+def _write_slots(target: Any, keys: list[str], values: list[Any]) -> None:
+    kind: type = type(target)
+    for name, _ in list(_filled_slots(target)):
+        slots_of(kind)[name].__delete__(target)
+    for name, value in zip(keys, values, strict=True):
+        slots_of(kind)[name].__set__(target, value)
+
+
+DICT = Kind(_read_dict, _write_dict)
+SEQUENCE = Kind(lambda target: (None, list(_builtin_of(target).__iter__(target))), _write_sequence)
+SET = Kind(lambda target: (None, list(set.__iter__(target))), _write_set)
+CELL = Kind(_read_cell, _write_cell)
+CLASS = Kind(lambda target: _read_dict(dict(vars(target))), _write_class)
+SLOTS = Kind(lambda target: _read_dict(dict(_filled_slots(target))), _write_slots)
+FUNCTION = Kind(lambda target: (_FUNCTION_PARTS, [getattr(target, name) for name in _FUNCTION_PARTS]), _write_function)
+OBJECT_ARRAY = Kind(lambda array: (None, list(array.flat)), _write_object_array)

@@ -1,0 +1,28 @@
+"""What can be replayed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from inplace_check.sources.text import Source
+
+
+class Runnable(Protocol):
+    """Code that runs in `namespace`. Graphs from sequence number `born_after` on are leftovers of its failed run."""
+
+    @property
+    def namespace(self) -> dict[str, Any]: ...
+
+    @property
+    def born_after(self) -> int: ...
+
+    @property
+    def cells(self) -> Sequence[Source]:
+        """The texts that run from their top, in order."""
+
+    def prepare(self, edited: Sequence[Source]) -> Callable[[], Any]:
+        """A job that runs the code, with the edited texts in place of their originals, and returns its value."""
+
+    def preceded_by(self, cells: Sequence[Source]) -> Runnable:
+        """The same code after those earlier cells, for an edit that takes effect only when they run."""

@@ -1,0 +1,93 @@
+"""The unchanged code, run with every stale save taken from a copy: what a rewrite is compared with."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from inplace_check.codes import Code
+from inplace_check.facts import Call, Candidate, Conflict
+from inplace_check.replay.runnable import Runnable
+from inplace_check.sources.text import Source
+from inplace_check.verification.comparison import Allowances, Comparison, compare
+from inplace_check.verification.trial import Trial
+
+
+class Reference:
+    """`run(**fields)` runs a trial of the runnable with those fields of its plan."""
+
+    def __init__(self, runnable: Runnable, conflicts: Sequence[Conflict], run: Callable[..., Trial]) -> None:
+        self.runnable = runnable
+        self._run = run
+        self._fill_empty = True
+        self._suspects = conflicts
+        self.trial = self._trial()
+        if self.loss_is_nan or self.trial.ending.kind == "error":
+            # Our NaN in `torch.empty` may be the cause: some code reads that memory and gets away with it.
+            self._fill_empty = False
+            self.trial = self._trial()
+        self.conflicts = [diagnosis.conflict for diagnosis in self.trial.diagnoses]
+        self.met_fault = bool(self.conflicts) and any(_is_among(live, self.conflicts) for live in conflicts)
+        self._suspects = (*conflicts, *self.conflicts)
+        if self.met_fault and not self.trial.faithful and len(self.conflicts) > len(conflicts):
+            self.trial = self._trial()
+
+    @property
+    def loss_is_nan(self) -> bool:
+        first = self.trial.passes.get(0)
+        return first is not None and any(loss.has_nan for loss in first.losses)
+
+    def try_out(self, candidate: Candidate | None, *, plain: bool = False) -> Trial:
+        return self._trial(candidate=candidate, reference=self.trial, plain=plain)
+
+    @cached_property
+    def against_itself(self) -> Comparison:
+        """A second run costs time, so it is made only once something has failed to match."""
+        return compare(self.try_out(None), self.trial, self.allowances)
+
+    @cached_property
+    def allowances(self) -> Allowances:
+        calls = [call for conflict in self.conflicts for call in (*_calls(conflict), *conflict.needed_at)]
+        sources = {*self.runnable.cells, *(span.source for call in calls for span in call.frames)}
+        return Allowances(
+            scratch_shapes={conflict.shape for conflict in self.conflicts if conflict.code is Code.LEAF_WRITE},
+            loop_names={name for source in sources for name in _loop_names(source)},
+        )
+
+    def compare(self, trial: Trial) -> Comparison:
+        comparison = compare(trial, self.trial, self.allowances)
+        if any(difference.subject in ("number", "tensor") for difference in comparison.differences):
+            noise = self.against_itself.differences
+            if unsteady := {difference.name for difference in noise if difference.subject in ("number", "tensor")}:
+                return compare(trial, self.trial, replace(self.allowances, unsteady=unsteady))
+        return comparison
+
+    def _trial(self, **fields: object) -> Trial:
+        return self._run(runnable=self.runnable, suspects=self._suspects, fill_empty=self._fill_empty, **fields)
+
+
+def _calls(conflict: Conflict) -> list[Call]:
+    return [*(save.call for save in conflict.saves), *(write.call for write in conflict.writes)]
+
+
+def _is_among(live: Conflict, replayed: Sequence[Conflict]) -> bool:
+    """The replay sees deeper than the live run, into TorchScript for one, so any of its frames may be the place."""
+
+    def places(calls: Iterable[Call], depth: int | None) -> set[tuple[str, int]]:
+        return {(span.source.origin.digest, span.line) for call in calls for span in call.frames[:depth]}
+
+    saves, writes = places((save.call for save in live.saves), 1), places((write.call for write in live.writes), 1)
+    if saves:
+        return bool(saves & places((save.call for conflict in replayed for save in conflict.saves), None))
+    return not writes or bool(writes & places((call for conflict in replayed for call in _calls(conflict)), None))
+
+
+def _loop_names(source: Source) -> set[str]:
+    """Names that only loops bind, and perhaps rebind inside themselves."""
+    loops = [node for node in ast.walk(source.tree) if isinstance(node, ast.For)] if source.tree else []
+    names = {node.id for loop in loops for node in ast.walk(loop.target) if isinstance(node, ast.Name)}
+    inside = {id(node) for loop in loops for node in ast.walk(loop)}
+    outside = [node for node in ast.walk(source.tree) if id(node) not in inside] if source.tree else []
+    return names - {node.id for node in outside if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}

@@ -1,0 +1,134 @@
+"""What verdicts say. The reader is a student, so each sentence stands alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from inplace_check.patching.changes import Change
+from inplace_check.patching.wording import listed
+from inplace_check.replay.budget import MEMORY_FLAG, SECONDS_FLAG, Budget
+from inplace_check.verification.comparison import Comparison, Difference
+from inplace_check.verification.trial import LAST_VALUE, Ending, Trial
+from inplace_check.verification.values import Match
+
+NOT_RUNNABLE = "This code cannot be run a second time, so nothing was compared."
+OUT_OF_MEMORY = (
+    "The comparison needs copies of the overwritten tensors, and they do not fit in the replay's memory budget. "
+    f"`{MEMORY_FLAG} MB` raises it."
+)
+NOT_A_NUMBER = "The loss is NaN with or without this edit, so there is nothing to compare."
+STILL_FAULTY = "The edited code still has an in-place fault."
+FIRST_FORWARD_DIFFERS = "The edit changes the very first loss."
+
+
+def out_of_time(budget: Budget) -> str:
+    return (
+        f"The replay used up its share of the {budget.seconds:g} s time budget. "
+        f"`{SECONDS_FLAG} {budget.seconds * 4:g}` gives it more."
+    )
+
+
+def fault_not_met(trial: Trial, budget: Budget) -> str:
+    ending = trial.ending
+    if ending.kind == "effect":
+        return f"The replay stopped before it reached the fault, because the code was about to {ending.detail}."
+    if ending.kind == "error":
+        return f"When the code was run again, it raised `{_short(ending.detail)}` before it reached the fault."
+    if ending.kind == "out of time":
+        return f"The fault did not come back within {_count(trial.pass_count, 'backward pass')}. {out_of_time(budget)}"
+    return "The fault did not come back when the code was run again, so a replay can show nothing about a fix."
+
+
+def cut_short(ending: Ending, budget: Budget) -> str | None:
+    if ending.kind == "effect":
+        return f"The replay stopped where the code was about to {ending.detail}; the rest was not checked."
+    if ending.kind == "error":
+        return f"Past the fault, the code goes on to raise `{_short(ending.detail)}`; the rest was not checked."
+    return out_of_time(budget) if ending.kind == "out of time" else None
+
+
+def ends_elsewhere(trial: Trial, reference: Trial, budget: Budget) -> str:
+    reason = cut_short(reference.ending, budget) or cut_short(trial.ending, budget)
+    return f"The edited and the unchanged code could not be run to the same point. {reason or ''}".rstrip()
+
+
+def no_backward(ending: Ending, budget: Budget) -> str:
+    return f"No backward pass was reached, so no gradients were compared. {cut_short(ending, budget) or ''}".rstrip()
+
+
+def plain_run_differs(comparison: Comparison) -> str:
+    return f"A first replay matched, but a second one differed in {_subject(comparison.differences[0])}."
+
+
+def raises(ending: Ending) -> str:
+    return f"The edited code raises `{_short(ending.detail)}`."
+
+
+def not_run(change: Change) -> str:
+    place = f"line {change.lines.start} of {change.source.origin.label}"
+    return f"The replay never ran the edited {place}, so it shows nothing about that line."
+
+
+def unsteady(difference: Difference) -> str:
+    return f"Two runs of the unchanged code disagree on {_subject(difference)}, so there is no result to compare with."
+
+
+def lost(names: Sequence[str]) -> str:
+    return f"With this edit, {listed(names)} would no longer get a gradient."
+
+
+def nearly(comparison: Comparison) -> str:
+    difference = max(comparison.differences, key=lambda difference: difference.gap)
+    return (
+        f"The results are close but not equal: {_subject(difference)} is off by {difference.gap:.0e} of its size. "
+        "That may be only rounding."
+    )
+
+
+def same(comparison: Comparison, reference: Trial, budget: Budget) -> str:
+    parts = [(comparison.losses, "loss"), (comparison.gradients, "gradient"), (comparison.variables, "variable")]
+    counts = [_count(count, noun) for count, noun in parts if count]
+    things = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "The results"
+    first = "the first " if reference.ending.kind == "bounded" else ""
+    span = f" over {first}{_count(comparison.passes, 'backward pass')}" if comparison.passes else ""
+    closeness = f"to within {comparison.largest_gap:.0e}" if comparison.largest_gap else "exactly"
+    sentence = f"{things} match what your code means to compute, {closeness}{span and ',' + span}."
+    return " ".join(filter(None, [sentence, cut_short(reference.ending, budget)]))
+
+
+def differs(comparison: Comparison) -> str:
+    """Says what differs, and what stays the same."""
+    differences = [difference for difference in comparison.differences if difference.match is Match.DIFFERENT]
+    subjects = {difference.subject for difference in differences}
+    if subjects <= {"tensor", "number"}:
+        names = [difference.name or "" for difference in differences]
+        return f"Losses, gradients and parameters are the same; only what is left in {listed(names)} differs."
+    if subjects == {"gradient"}:
+        names = [difference.name.removesuffix(".grad") for difference in differences if difference.name]
+        which = f"the `.grad` of {listed(names)} differs" if names else "some gradients differ"
+        return f"Losses and parameters are the same, but {which}."
+    first = next(difference for difference in differences if difference.subject != "passes" or len(differences) == 1)
+    start = f", from backward pass {first.backward_pass} on" if first.backward_pass else ""
+    return f"The first difference is in {_subject(first)}{start}."
+
+
+def changes_behavior(predicts: str, comparison: Comparison) -> str:
+    return f"{predicts} Replayed with no fault left: every parameter still gets a gradient. {differs(comparison)}"
+
+
+def _subject(difference: Difference) -> str:
+    if difference.subject == "passes":
+        return "the number of backward passes"
+    if difference.name is None or difference.name == LAST_VALUE:
+        return difference.name or ("the loss" if difference.subject == "loss" else "a gradient")
+    is_in_pass = difference.subject == "gradient" and difference.backward_pass
+    return f"the gradient of `{difference.name}`" if is_in_pass else f"`{difference.name}`"
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def _short(error: str) -> str:
+    error = error.replace("`", "'")
+    return error if len(error) <= 120 else error[:119] + "…"

@@ -1,0 +1,199 @@
+"""One replay, and what it showed."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Literal
+
+import torch
+
+from inplace_check.diagnosis.diagnose import Diagnosis, diagnose
+from inplace_check.facts import Candidate, Conflict
+from inplace_check.patching.patch import patched
+from inplace_check.recording import internals
+from inplace_check.recording.backward import observed
+from inplace_check.recording.rehearsal import Rehearsal
+from inplace_check.replay.bounds import BOUNDED, Bounds, Mark, PastTheFault, UpTo
+from inplace_check.replay.reachable import grad_of
+from inplace_check.replay.runnable import Runnable
+from inplace_check.replay.sandbox import Sandbox, Stage
+from inplace_check.verification.values import Value, value_of
+from inplace_check.verification.variables import Variable, variables_of
+
+LAST_VALUE = "the cell's last value"
+# On a long way to the fault, only so many losses are kept. What the others did shows in the parameters.
+_EARLY_PASSES = 200
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`detail` is the effect that the guard stopped, or the error."""
+
+    kind: Literal["completed", "bounded", "effect", "error", "out of time"]
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """A tensor that backward reached. Only one that is older than the replay has a name."""
+
+    name: str | None
+    shape: tuple[int, ...]
+    identity: int = field(compare=False)
+
+
+@dataclass
+class Pass:
+    losses: list[Value]
+    gradients: list[tuple[Leaf, Value]] | None = None
+
+
+@dataclass
+class Trial:
+    """`last_reached` holds, for each place that calls backward, the leaves of its latest pass."""
+
+    ending: Ending = Ending("completed")
+    mark: Mark | None = None
+    pass_count: int = 0
+    passes: dict[int, Pass] = field(default_factory=dict)
+    last_reached: dict[tuple[tuple[str, int], ...], list[Leaf]] = field(default_factory=dict)
+    older_leaves: dict[int, torch.Tensor] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
+    lines: set[tuple[str, int]] = field(default_factory=set)
+    diagnoses: list[Diagnosis] = field(default_factory=list)
+    faithful: bool = True
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A trial with no `reference` runs until a few steps past a fault. One with `plain` runs without the recorder."""
+
+    runnable: Runnable
+    suspects: Sequence[Conflict]
+    deadline: float
+    candidate: Candidate | None = None
+    reference: Trial | None = None
+    plain: bool = False
+    fill_empty: bool = True
+
+
+def run_trial(sandbox: Sandbox, plan: Plan) -> Trial:
+    with sandbox.staged(plan.runnable.born_after, plan.deadline) as stage, contextlib.ExitStack() as stack:
+        if plan.candidate:
+            stack.enter_context(patched(plan.candidate, sandbox.objects, rescript=plan.plain))
+        if plan.fill_empty:
+            stack.enter_context(internals.empty_tensors_filled())
+        if plan.plain and "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        return _Run(sandbox, stage, plan).trial
+
+
+class _Run:
+    """Runs the plan, as the recorder's observer."""
+
+    def __init__(self, sandbox: Sandbox, stage: Stage, plan: Plan) -> None:
+        self.trial = Trial()
+        self._objects, self._stage, self._plan = sandbox.objects, stage, plan
+        self._names: dict[int, str] = {}
+        self._rehearsal = (
+            None if plan.plain else Rehearsal(self, suspects=plan.suspects, copy_bytes=sandbox.memory_left)
+        )
+        self._bounds = self._make_bounds()
+        stage.tracer.on_line, stage.tracer.on_stop = self._on_line, self._on_stop
+        self._run(plan.runnable.prepare(plan.candidate.sources if plan.candidate else ()))
+
+    def before_backward(self, roots: Sequence[Any]) -> None:
+        self._bounds.before_backward()
+
+    def after_backward(self, roots: Sequence[Any], leaves: Iterable[torch.Tensor], results: Any) -> None:
+        started = time.perf_counter()
+        with self._stage.aside():
+            frames = self._stage.tracer.users_frames(sys._getframe())
+            grads = [(leaf, grad_of(leaf)) for leaf in leaves] if not results else []
+            reached = [(self._leaf(leaf), grad) for leaf, grad in grads if grad is not None]
+            place = tuple((frame.f_code.co_name, frame.f_lineno) for frame in frames)
+            self.trial.last_reached[place] = [leaf for leaf, _ in reached]
+            reached += [(Leaf(None, tuple(grad.shape), 0), grad) for grad in results or () if grad is not None]
+            self._keep_pass(roots, reached)
+            self._bounds.after_backward(frames)
+        self.trial.seconds -= time.perf_counter() - started
+
+    def _keep_pass(self, roots: Sequence[Any], reached: list[tuple[Leaf, torch.Tensor]]) -> None:
+        index, reference = self._bounds.passes, self._plan.reference
+        if reference is None:
+            in_full = index == 0 or self._has_met_fault()
+        else:
+            in_full = index in reference.passes and reference.passes[index].gradients is not None
+        if in_full or index < _EARLY_PASSES:
+            losses = [value for root in roots if isinstance(root, torch.Tensor) and (value := value_of(root))]
+            gradients = [(leaf, value) for leaf, grad in reached if in_full and (value := value_of(grad))]
+            self.trial.passes[index] = Pass(losses, gradients if in_full else None)
+
+    def _leaf(self, tensor: torch.Tensor) -> Leaf:
+        if tensor in self._objects and id(tensor) not in self._names:
+            self._names[id(tensor)] = self._objects.path(tensor)
+            self.trial.older_leaves[id(tensor)] = tensor
+        return Leaf(self._names.get(id(tensor)) or None, tuple(tensor.shape), id(tensor))
+
+    def _has_met_fault(self) -> bool:
+        return self._rehearsal is not None and self._rehearsal.fault_count > 0
+
+    def _make_bounds(self) -> Bounds:
+        tracer, reference = self._stage.tracer, self._plan.reference
+        if reference is not None:
+            return UpTo(tracer, reference.mark, reference.pass_count)
+        now = time.monotonic()
+        return PastTheFault(tracer, self._has_met_fault, wind_down_at=now + (self._plan.deadline - now) / 4)
+
+    def _on_line(self, frame: FrameType) -> None:
+        if self._rehearsal is not None and self._rehearsal.wants_lines:
+            self._rehearsal.on_line(frame)
+        self._bounds.on_line(frame)
+
+    def _on_stop(self, frame: FrameType) -> None:
+        if self._stage.effect or self._stage.tracer.reason == BOUNDED:
+            functions = [
+                outer for outer in self._stage.tracer.users_frames(frame) if outer.f_code.co_name != "<module>"
+            ]
+            self._keep_variables(*(dict(outer.f_locals) for outer in reversed(functions)))
+
+    def _keep_variables(self, *scopes: dict[str, Any]) -> None:
+        started = time.perf_counter()
+        with self._stage.aside():
+            self.trial.variables = variables_of((self._objects.namespace, *scopes), self._objects)
+            # Reentrant checkpointing reaches leaves that the outer graph does not show.
+            for parameter in self._objects.of_type(torch.nn.Parameter):
+                if grad_of(parameter) is not None:
+                    self.trial.older_leaves[id(parameter)] = parameter
+        self.trial.seconds -= time.perf_counter() - started
+
+    def _run(self, job: Callable[[], Any]) -> None:
+        trial, stage, values, error = self.trial, self._stage, [], None
+        with self._rehearsal or observed(self):
+            started = time.perf_counter()
+            try:
+                stage.run(lambda: values.append(job()))
+            except SystemExit as exit_request:
+                error = f"SystemExit: {exit_request.code}" if exit_request.code else None
+            except Exception as raised:
+                error = f"{type(raised).__name__}: {raised}".partition("\n")[0]
+            trial.seconds += time.perf_counter() - started
+        if stage.effect:
+            trial.ending = Ending("effect", stage.effect)
+        elif stage.tracer.reason:
+            trial.ending = Ending("bounded" if stage.tracer.reason == BOUNDED else "out of time")
+        else:
+            trial.ending = Ending("error", error) if error else Ending("completed")
+            seconds = trial.seconds
+            self._keep_variables({LAST_VALUE: values[0]} if values else {})
+            trial.seconds = seconds
+        trial.mark, trial.pass_count, trial.lines = self._bounds.mark, self._bounds.passes, set(self._bounds.lines)
+        if self._rehearsal is not None:
+            trial.faithful = self._rehearsal.faithful
+            trial.diagnoses = diagnose(self._rehearsal)

@@ -1,0 +1,133 @@
+"""The numbers that a run leaves in variables, each under the name by which the user would reach it."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import numbers
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from inplace_check.replay import holders
+from inplace_check.replay.reachable import Reachable, attributes_of, grad_of, is_machinery, tidy_path
+from inplace_check.replay.tensors import has_history, storage_of
+from inplace_check.verification.values import Value, value_of
+
+# Of a longer container, the first and the last items are compared, this many of each.
+ITEMS_AT_EACH_END = 1000
+_DEEPEST = 40
+_UNCOMPARED_PACKAGES = ("tqdm", "matplotlib", "ipywidgets", "numpy", "functools", "builtins")
+_SHELL_NAMES = ("In", "Out", "exit", "quit", "get_ipython")
+
+Role = Literal["parameter", "gradient", "tensor", "number"]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`root` is the name that its path starts with. `is_new`: this run allocated its memory."""
+
+    root: str
+    role: Role
+    value: Value
+    is_new: bool = True
+    has_history: bool = False
+
+
+def variables_of(scopes: Iterable[dict[str, Any]], objects: Reachable) -> dict[str, Variable]:
+    """`scopes` are the namespace, then the locals of the functions that are still running."""
+    reader = _Reader(objects)
+    for scope in scopes:
+        for name, thing in list(scope.items()):
+            if name not in _SHELL_NAMES and not (name.startswith("_") and _is_shells(name)):
+                reader.read(name, thing)
+    for name, module in objects.modules.items():
+        reader.read(name, module, {key: thing for key, thing in vars(module).items() if not key.startswith("__")})
+    if pyro := sys.modules.get("pyro"):
+        reader.read("pyro.get_param_store()", dict(pyro.get_param_store().named_parameters()))
+    return reader.found
+
+
+def _is_shells(name: str) -> bool:
+    return name.startswith("__") or name.strip("_").lstrip("i").strip("0123456789") in ("", "h", "oh", "dh")
+
+
+class _Reader:
+    def __init__(self, objects: Reachable) -> None:
+        self.found: dict[str, Variable] = {}
+        self._objects = objects
+        self._values: dict[int, tuple[Any, Value | None]] = {}
+        self._old_memory = {id(storage_of(tensor)) for tensor in objects.of_type(torch.Tensor)}
+
+    def read(self, root: str, thing: Any, attributes: dict[str, Any] | None = None) -> None:
+        """Each variable is walked by itself, so that what it leads to never hides under another's name."""
+        seen: dict[int, Any] = {}
+        starts = (
+            [(root, thing)] if attributes is None else [(f"{root}.{key}", part) for key, part in attributes.items()]
+        )
+        pending = collections.deque((path, part, 0) for path, part in starts)
+        while pending:
+            path, thing, depth = pending.popleft()
+            if isinstance(thing, torch.Tensor):
+                self._add_tensor(root, path, thing)
+            elif _is_numeric(thing):
+                is_array = isinstance(thing, np.ndarray)
+                self._add(root, path, thing, "tensor" if is_array else "number", thing not in self._objects)
+            elif id(thing) not in seen and depth < _DEEPEST:
+                seen[id(thing)] = thing
+                pending.extend((path + step, part, depth + 1) for step, part in _parts(thing))
+
+    def _add_tensor(self, root: str, path: str, tensor: torch.Tensor) -> None:
+        computed = has_history(tensor)
+        role: Role = "parameter" if tensor.requires_grad and not computed else "tensor"
+        self._add(root, path, tensor, role, id(storage_of(tensor)) not in self._old_memory, computed)
+        if (grad := grad_of(tensor)) is not None:
+            self._add(root, path + ".grad", grad, "gradient", True)
+
+    def _add(self, root: str, path: str, thing: Any, role: Role, is_new: bool, computed: bool = False) -> None:
+        if id(thing) not in self._values:
+            self._values[id(thing)] = thing, value_of(thing)
+        if value := self._values[id(thing)][1]:
+            self.found[tidy_path(path)] = Variable(root, role, value, is_new, computed)
+
+
+def _is_numeric(thing: Any) -> bool:
+    kind = type(thing)
+    if kind in (list, tuple):
+        return len(thing) > ITEMS_AT_EACH_END and {int, float}.issuperset(map(type, thing))
+    return issubclass(kind, numbers.Complex | np.bool_) or (issubclass(kind, np.ndarray) and thing.dtype != object)
+
+
+def _parts(thing: Any) -> Iterator[tuple[str, Any]]:
+    kind: type = type(thing)
+    if issubclass(kind, dict):
+        keys, values = holders.DICT.read(thing)
+        for index, (key, part) in _ends(list(zip(keys or (), values, strict=True))):
+            yield f"[{key!r}]" if _is_plain_key(key) else f"[<key {index}>]", part
+    elif issubclass(kind, list | tuple | collections.deque):
+        yield from ((f"[{index}]", part) for index, part in _ends(list(thing)))
+    elif _is_compared(kind):
+        names, slots = holders.SLOTS.read(thing)
+        for name, part in (*(attributes_of(thing) or {}).items(), *zip(names or (), slots, strict=True)):
+            # A module's hook tables are keyed by a global counter.
+            if not (str(name).startswith("_") and "hook" in name):
+                yield f".{name}", part
+
+
+def _is_plain_key(key: Any) -> bool:
+    return type(key) in (str, int, bool) or (type(key) is tuple and all(map(_is_plain_key, key)))
+
+
+def _is_compared(kind: type) -> bool:
+    package = str(kind.__module__).partition(".")[0]
+    return not (issubclass(kind, type) or is_machinery(kind) or package in _UNCOMPARED_PACKAGES)
+
+
+def _ends(items: list[Any]) -> Iterator[tuple[int, Any]]:
+    head = range(min(ITEMS_AT_EACH_END, len(items)))
+    tail = range(max(len(head), len(items) - ITEMS_AT_EACH_END), len(items))
+    return ((index, items[index]) for index in itertools.chain(head, tail))
