@@ -1,1 +1,42 @@
-"""Explains in-place autograd errors in PyTorch."""
+"""Explains PyTorch's in-place autograd errors. In a notebook: `%load_ext inplace_check`, then `%%inplace_check`.
+
+Importing this package imports neither torch nor IPython.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+    from inplace_check.report import Report
+
+__all__ = ["check", "last_report"]
+
+_last_report: Report | None = None
+
+
+def check() -> AbstractContextManager[None]:
+    """Watch the body of a `with` block, and print the report at its end. Errors pass through as usual."""
+    from inplace_check.block import CheckedBlock
+
+    return CheckedBlock()
+
+
+def last_report() -> Report | None:
+    """The latest report, as plain data with `to_dict()`. None before the first check."""
+    return _last_report
+
+
+def load_ipython_extension(shell: InteractiveShell) -> None:
+    from inplace_check.notebook.magics import load
+
+    load(shell)
+
+
+def unload_ipython_extension(shell: InteractiveShell) -> None:
+    from inplace_check.notebook.magics import unload
+
+    unload(shell)

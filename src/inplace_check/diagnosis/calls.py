@@ -1,0 +1,114 @@
+"""Resolve what the recorder noted into the user's source. Nothing here runs until there is a fault."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from inplace_check.facts import Call, Carrier, Saving, Writing
+from inplace_check.recording import operations
+from inplace_check.recording.events import Crossing, Sighting, StaleUse, Write
+from inplace_check.recording.places import Instruction, Place
+from inplace_check.sources import registry, syntax
+from inplace_check.sources.text import Span
+
+
+class Resolver:
+    def __init__(self, names: Mapping[Any, str]) -> None:
+        self._names = names
+        self._spans: dict[tuple[int, int], Span | None] = {}
+
+    def span(self, instruction: Instruction | None) -> Span | None:
+        if instruction is None:
+            return None
+        key = id(instruction[0]), instruction[1]
+        if key not in self._spans:
+            self._spans[key] = registry.span_of(*instruction)
+        return self._spans[key]
+
+    def user_span(self, place: Place | None) -> Span | None:
+        return next(filter(None, map(self.span, place.frames)), None) if place else None
+
+    def line(self, place: Place) -> tuple[object, int] | None:
+        span = self.user_span(place) or self.span(place.library)
+        return span and (span.source, span.line)
+
+    def call(self, place: Place, function: Any = None, sighting: Sighting | None = None) -> Call:
+        module = place.module() if place.module else None
+        return Call(
+            frames=tuple(filter(None, map(self.span, place.frames))),
+            operation=operations.name_of(function),
+            library=self.span(place.library),
+            aliases=sighting.aliases if sighting else (),
+            module=module,
+            module_path=self._module_path(module, place.root_module() if place.root_module else None),
+        )
+
+    def name_of(self, value: Any) -> str | None:
+        return None if value is None else self._names.get(value)
+
+    def _module_path(self, module: Any, root: Any) -> str | None:
+        if module is None:
+            return None
+        if name := self.name_of(module):
+            return re.sub(r"\[(\d+)\]", r".\1", name)
+        paths = [path for path, child in root.named_modules() if child is module] if root is not None else []
+        return f"{type(root).__name__}.{paths[0]}".rstrip(".") if paths else type(module).__name__
+
+    def saving(self, use: StaleUse) -> Saving:
+        call = self.call(use.place, use.function, use.sighting)
+        operand = None if use.is_result else _operand(call, use.function, use.position)
+        first_write = use.writes[use.first_write] if use.first_write < use.write_end else None
+        # One call that both saves and overwrites, such as a Sequential's, keeps that tensor to itself.
+        stays_inside = call.library is not None and first_write and self.user_span(first_write.place) == call.span
+        role: Literal["operand", "result", "internal"] = "internal"
+        if use.is_result and not stays_inside:
+            role = "result"
+        elif operand is not None or (use.position is not None and call.library is None):
+            role = "operand"
+        return Saving(call, role, operand, use.node, use.is_parameter)
+
+    def writing(self, write: Write, *, covers_all: bool, is_update: bool) -> Writing:
+        call = self.call(write.place, write.function, write.sighting)
+        if write.access.operation == "backward":
+            call = Call(call.frames, "backward", call.library)
+        optimizer = write.optimizer() if write.optimizer else None
+        return Writing(call, _target(call, write), covers_all, write.tracked, write.in_backward, is_update, optimizer)
+
+    def carrier(self, crossing: Crossing) -> Carrier:
+        made_at, used_at = (place and self.call(place) for place in (crossing.made_at, crossing.used_at))
+        return Carrier(crossing.name, crossing.scope, made_at, used_at)
+
+
+def _operand(call: Call, function: Any, position: object) -> Span | None:
+    span = call.span
+    if span is None:
+        return None
+    node = None
+    if call.library is None and function is not None:
+        node = syntax.operand_of(span, call.operation, position, is_method=operations.is_method(function))
+    if node is None:
+        node = next((each for each in syntax.arguments_at(span) if _is_alias(call, span, each)), None)
+    return node and span.source.span_of(node, span.function)
+
+
+def _is_alias(call: Call, span: Span, node: ast.expr) -> bool:
+    return any(span.source.span_of(each) in call.aliases for each in (node, syntax.without_indexing(node)))
+
+
+def _target(call: Call, write: Write) -> Span | None:
+    span = call.span
+    if span is None or write.access.operation == "backward":
+        return None
+    node = syntax.node_at(span)
+    if write.function is None:
+        # All that is known is the line. It shows the target only if it assigns to just one item or attribute.
+        match syntax.statement_at(span):
+            case ast.AugAssign(target=target) | ast.Assign(targets=[ast.Subscript() as target]):
+                return span.source.span_of(target, span.function)
+        return None
+    if call.library is None and isinstance(node, ast.Subscript | ast.Attribute):
+        return span
+    return _operand(call, write.function, write.position)

@@ -1,0 +1,115 @@
+"""From a recorder's history to conflicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from inplace_check.codes import Code
+from inplace_check.diagnosis import findings, naming, regions
+from inplace_check.diagnosis.calls import Resolver
+from inplace_check.diagnosis.groups import Group, group
+from inplace_check.facts import Call, Conflict, Writing
+from inplace_check.messages import code_of
+from inplace_check.recording.events import BackwardPass, History, Refusal, Write
+from inplace_check.recording.recorder import Recorder
+from inplace_check.recording.writes import trusted_access
+from inplace_check.report import Finding
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`finding()` adds the wording and the pictures' data, which cost more than the facts."""
+
+    conflict: Conflict
+    finding: Callable[[], Finding] = field(repr=False)
+    blamed: bool = False
+
+
+def diagnose(recorder: Recorder) -> list[Diagnosis]:
+    history = recorder.history
+    resolver = Resolver(history.names)
+    refusals = _distinct(history.refusals, lambda each: resolver.line(each.used_at or each.write.place))  # type: ignore[union-attr]
+    return [
+        *(_refused(refusal, resolver, blamed=refusal.message == history.first_error) for refusal in refusals),
+        *(_stale(each, resolver) for each in group(history.stale_uses, resolver)),
+        *(_unexplained(backward, history, resolver) for backward in history.unexplained),
+    ]
+
+
+def _distinct(items: Iterable[T], key: Callable[[T], Hashable]) -> list[T]:
+    first: dict[Hashable, T] = {}
+    for item in items:
+        first.setdefault(key(item), item)
+    return list(first.values())
+
+
+def _writing(write: Write, resolver: Resolver, *, is_update: bool) -> Writing:
+    covers_all = write.base is None or regions.covers(write.base, trusted_access(write))
+    return resolver.writing(write, covers_all=covers_all, is_update=is_update)
+
+
+def _backward_calls(passes: Iterable[BackwardPass | None], resolver: Resolver) -> tuple[Call, ...]:
+    distinct = _distinct(filter(None, passes), lambda backward: backward.place.key)
+    return tuple(
+        Call(resolver.call(backward.place).frames, "backward", resolver.span(backward.place.library))
+        for backward in distinct
+    )
+
+
+def _stale(group: Group, resolver: Resolver) -> Diagnosis:
+    uses, example = group.uses, group.example
+    saves = tuple(dict.fromkeys(map(resolver.saving, _distinct(uses, lambda use: (use.place.key, use.position)))))
+    distinct_writes = _distinct(group.writes, lambda write: write.place.key)
+    # `x[i] += y` writes through a view, then assigns that view to itself: one write, as the user sees it.
+    distinct_writes = [write for write in distinct_writes if not _is_second_half(write, distinct_writes, resolver)]
+    writes = tuple(_writing(write, resolver, is_update=group.is_update) for write in distinct_writes)
+    parameter = resolver.name_of(uses[0].parameter() if uses[0].parameter else None)
+    base = (example.write and example.write.base) or example.use.base
+    conflict = Conflict(
+        code=group.code,
+        name=naming.tensor_name(saves[0], writes[0] if writes else None, parameter),
+        saves=saves,
+        writes=writes,
+        needed_at=_backward_calls((use.needed_by for use in uses), resolver),
+        earlier_backwards=_backward_calls(
+            (each for use in uses for each in (use.freed_by, *use.earlier_passes)), resolver
+        ),
+        carriers=tuple(dict.fromkeys(resolver.carrier(crossing) for use in uses for crossing in use.crossings)),
+        overlap=example.overlap,
+        shape=base.shape if base else None,
+        count=len(uses),
+    )
+    return Diagnosis(conflict, lambda: findings.stale(conflict, group, resolver), any(use.blamed for use in uses))
+
+
+def _is_second_half(write: Write, writes: list[Write], resolver: Resolver) -> bool:
+    span = resolver.user_span(write.place)
+    if span is None or write.access.operation != "__setitem__":
+        return False
+    statements = (resolver.user_span(other.place) for other in writes if other.access.tick < write.access.tick)
+    return any(other and other != span and other.contains(span) and other.column == span.column for other in statements)
+
+
+def _refused(refusal: Refusal, resolver: Resolver, *, blamed: bool) -> Diagnosis:
+    writes = (_writing(refusal.write, resolver, is_update=refusal.is_update),) if refusal.write else ()
+    conflict = Conflict(
+        code=refusal.code,
+        name=naming.tensor_name(None, writes[0] if writes else None, None),
+        writes=writes,
+        needed_at=(resolver.call(refusal.used_at),) if refusal.used_at else (),
+        created_at=refusal.created_at and resolver.call(refusal.created_at),
+        shape=refusal.shape,
+        count=refusal.count,
+    )
+    return Diagnosis(conflict, lambda: findings.refused(conflict, refusal), blamed)
+
+
+def _unexplained(backward: BackwardPass, history: History, resolver: Resolver) -> Diagnosis:
+    message = backward.error or ""
+    code = Code.SECOND_BACKWARD if code_of(message) is Code.SECOND_BACKWARD else Code.UNWATCHED
+    conflict = Conflict(code, None, needed_at=_backward_calls([backward], resolver))
+    return Diagnosis(conflict, lambda: findings.unexplained(conflict, message, history), blamed=True)

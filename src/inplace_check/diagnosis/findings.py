@@ -1,0 +1,167 @@
+"""From a conflict to the finding that the user reads."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from inplace_check.codes import Code
+from inplace_check.diagnosis import naming, sites, slices, wording
+from inplace_check.diagnosis.calls import Resolver
+from inplace_check.diagnosis.groups import Group
+from inplace_check.diagnosis.neighbourhood import graph_of
+from inplace_check.facts import Conflict
+from inplace_check.geometry import Geometry
+from inplace_check.recording.events import History, Refusal
+from inplace_check.recording.writes import trusted_access
+from inplace_check.report import Finding, Site, Slice, Step
+from inplace_check.sources import registry
+
+_WHOLE_TENSOR = "base"
+_HAS_TIMELINE = (Code.STEP_BEFORE_BACKWARD, Code.GRAPH_OUTLIVES_STEP, Code.SECOND_BACKWARD, Code.SILENT_OPTIMIZER)
+
+
+def stale(conflict: Conflict, group: Group, resolver: Resolver) -> Finding:
+    use = next((use for use in group.uses if use.blamed), group.example.use)
+    picture, picture_note = _slice(conflict, group, resolver)
+    is_partial = picture is not None and picture.saved_text != picture.name + "[...]" and not _is_whole(group)
+    saving = resolver.saving(group.example.use)
+    saved_at = sites.saved(saving, picture.saved_text if picture and is_partial else None)
+    written_at = _written_at(conflict, group)
+    needed_at = sites.site(conflict.needed_at[0], "needed here") if conflict.needed_at else None
+    parameters = {id(each.parameter()) for each in group.uses if each.is_parameter and each.parameter}
+    optimizer = conflict.writes[0].optimizer if conflict.writes else None
+    stepper = optimizer and (resolver.name_of(optimizer) or type(optimizer).__name__)
+    finding = Finding(
+        code=conflict.code.value,
+        headline=wording.headline(conflict, max(len(parameters) - 1, 0), stepper, use.hooks),
+        tensor=conflict.name,
+        count=max(map(len, group.by_memory)) if len(parameters) > 1 else conflict.count,
+        created_at=_carried_from(conflict),
+        saved_at=saved_at,
+        written_at=written_at,
+        needed_at=needed_at,
+        overlap=conflict.overlap,
+        node=saving.node,
+        saved_version=use.versions[0] if use.versions else None,
+        needed_version=use.versions[1] if use.versions else None,
+        notes=(*wording.notes(conflict, use.hooks), *picture_note, *_outdated(conflict)),
+        timeline=_timeline(conflict, group, resolver) if conflict.code in _HAS_TIMELINE else (),
+        slice=picture,
+    )
+    return replace(finding, graph=graph_of(finding, group, resolver))
+
+
+def refused(conflict: Conflict, refusal: Refusal) -> Finding:
+    headline, notes = wording.refused(conflict, refusal.message)
+    is_late = refusal.used_at is not None
+    written = (sites.written(writing, "" if is_late else ", which PyTorch refuses") for writing in conflict.writes)
+    return Finding(
+        code=conflict.code.value,
+        headline=headline,
+        tensor=conflict.name,
+        count=conflict.count,
+        created_at=sites.site(conflict.created_at, wording.created_label(conflict.code)),
+        written_at=tuple(filter(None, written)),
+        needed_at=sites.site(conflict.needed_at[0], "used here") if is_late else None,
+        notes=(*notes, *_outdated(conflict)),
+    )
+
+
+def unexplained(conflict: Conflict, message: str, history: History) -> Finding:
+    headline, notes = wording.unexplained(conflict, message, ran_compiled_code=history.ran_compiled_code)
+    return Finding(
+        conflict.code.value, headline, needed_at=sites.site(conflict.needed_at[0], "needed here"), notes=notes
+    )
+
+
+def _is_whole(group: Group) -> bool:
+    view, base = group.example.use.access.view, _base(group)
+    return view is None or base is None or _size(view) >= _size(base)
+
+
+def _size(geometry: Geometry) -> int:
+    """Distinct elements: an expanded axis repeats them."""
+    size = geometry.itemsize
+    for length, stride in zip(geometry.shape, geometry.strides, strict=True):
+        size *= length if stride else 1
+    return size
+
+
+def _base(group: Group) -> Geometry | None:
+    example = group.example
+    known = filter(None, (example.write and example.write.base, example.use.base, example.use.access.view))
+    return max(known, key=_size, default=None)
+
+
+def _slice(conflict: Conflict, group: Group, resolver: Resolver) -> tuple[Slice | None, tuple[str, ...]]:
+    example, base = group.example, _base(group)
+    if example.write is None or base is None or example.use.access.view is None:
+        return None, ()
+    use = example.use
+    writes = [write for write in use.writes[use.first_write : use.write_end] if write.counted or use.cause != "version"]
+    writes = [example.write, *(write for write in writes if write is not example.write)]
+    name = resolver.name_of(use.parameter() if use.parameter and group.is_update else None)
+    for write in writes[:4]:
+        if name is None and write.base == base:
+            name = naming.whole_name(write, resolver.writing(write, covers_all=False, is_update=False), conflict.name)
+    places: dict[object, Site | None] = {}
+    for write in writes:
+        if write.place.key not in places:
+            places[write.place.key] = sites.site(resolver.call(write.place), "written here")
+    accesses = [(trusted_access(write), places[write.place.key]) for write in writes]
+    # A picture that fails must not hide the rest.
+    with contextlib.suppress(Exception):
+        picture = slices.describe(name or _WHOLE_TENSOR, base, use.access, accesses, use.before, use.after)
+        owner = f"`{conflict.name}`" if conflict.name else "the saved tensor"
+        explained = f"`{_WHOLE_TENSOR}` is the whole tensor whose memory {owner} shares."
+        return picture, (explained,) if picture and name is None else ()
+    return None, ()
+
+
+def _written_at(conflict: Conflict, group: Group) -> tuple[Site, ...]:
+    versions = group.example.use.versions
+    detail = f": version {versions[0]} when saved, {versions[1]} when needed" if versions else ""
+    found = [sites.written(writing, "" if index else detail) for index, writing in enumerate(conflict.writes)]
+    first: dict[object, Site] = {}
+    for site in filter(None, found):
+        first.setdefault((site.origin, site.line, site.column), site)
+    return tuple(first.values())
+
+
+def _carried_from(conflict: Conflict) -> Site | None:
+    carrier = next((carrier for carrier in conflict.carriers if carrier.name and carrier.made_at), None)
+    if carrier is None or conflict.code not in (Code.GRAPH_OUTLIVES_STEP, Code.SECOND_BACKWARD):
+        return None
+    if any(carrier.made_at and saving.call.span == carrier.made_at.span for saving in conflict.saves):
+        return None
+    return sites.site(carrier.made_at, f"`{carrier.name}` is made here, and kept with its graph")
+
+
+def _timeline(conflict: Conflict, group: Group, resolver: Resolver) -> tuple[Step, ...]:
+    use = group.example.use
+    name = f"`{conflict.name}`" if conflict.name else "a tensor"
+    events = [
+        (use.access.tick, Step("forward", f"The forward pass saves {name}", sites.site(resolver.call(use.place), "")))
+    ]
+    earlier = [use.freed_by] if use.freed_by else use.earlier_passes[-2:]
+    for backward in earlier:
+        text = "Backward runs, and frees the graph" if backward is use.freed_by else "Backward runs"
+        events.append((backward.tick, Step("backward", text, sites.site(resolver.call(backward.place), ""))))
+    if write := group.example.write:
+        text = f"The update overwrites {name}" if group.is_update else f"{name} is overwritten"
+        events.append((write.access.tick, Step("write", text, sites.site(resolver.call(write.place), ""))))
+    if use.needed_by:
+        text = "Backward needs that graph again" if use.freed_by else f"Backward needs the old {name}"
+        events.append((use.needed_by.tick, Step("failure", text, sites.site(resolver.call(use.needed_by.place), ""))))
+    return tuple(step for _, step in sorted(events, key=lambda event: event[0]))
+
+
+def _outdated(conflict: Conflict) -> tuple[str, ...]:
+    calls = [each.call for each in conflict.saves] + [each.call for each in conflict.writes]
+    labels = {call.span.source.origin.label for call in calls if call.span and registry.is_outdated(call.span.source)}
+    return tuple(
+        f"{label} has changed since it was imported, so the lines shown from it may be the wrong ones. "
+        "Reload it or restart the kernel, and check again."
+        for label in sorted(labels)
+    )

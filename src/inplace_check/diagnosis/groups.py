@@ -1,0 +1,145 @@
+"""Fold stale uses into one group for each saving line and tensor, however often a loop repeats them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from inplace_check.codes import Code
+from inplace_check.diagnosis import regions
+from inplace_check.diagnosis.calls import Resolver
+from inplace_check.recording.events import StaleUse, Write
+from inplace_check.recording.writes import trusted_access
+
+# A loop that makes a new buffer each time repeats itself, so a sample of the buffers is compared.
+_MEMORIES_COMPARED = 200
+
+
+@dataclass(frozen=True)
+class Example:
+    """The save and write to draw: the first pair that overlaps, or else the first pair."""
+
+    overlap: bool | None
+    use: StaleUse
+    write: Write | None
+
+
+def writes_after(use: StaleUse, end: int | None = None) -> list[Write]:
+    """The writes that made this save stale. With the first one missed, naming a later one would mislead."""
+    if use.missed_first_write or use.cause == "freed":
+        return []
+    writes = use.writes[use.first_write : use.write_end if end is None else end]
+    return [write for write in writes if write.counted] if use.cause == "version" else writes
+
+
+def first_write_after(use: StaleUse) -> Write | None:
+    return next(iter(writes_after(use, min(use.first_write + 1, use.write_end)) or writes_after(use)), None)
+
+
+@dataclass(frozen=True)
+class Group:
+    uses: tuple[StaleUse, ...]
+
+    @cached_property
+    def by_memory(self) -> list[list[StaleUse]]:
+        memories = defaultdict(list)
+        for use in self.uses:
+            memories[use.memory, id(use.writes) if use.writes else 0].append(use)
+        return list(memories.values())
+
+    @cached_property
+    def writes(self) -> list[Write]:
+        """In the order in which they happened."""
+        found = [write for uses in self.by_memory for write in _all_writes(uses)]
+        return sorted(found, key=lambda write: write.access.tick)
+
+    @cached_property
+    def example(self) -> Example:
+        examples = []
+        for uses in self.by_memory[:_MEMORIES_COMPARED]:
+            examples.append(_compare(uses))
+            if examples[-1].overlap:
+                return examples[-1]
+        is_certain = len(self.by_memory) <= _MEMORIES_COMPARED and all(each.overlap is False for each in examples)
+        return Example(False if is_certain else None, examples[0].use, examples[0].write)
+
+    @cached_property
+    def is_update(self) -> bool:
+        """The write is a training step: an optimizer's, or one written by hand after a backward pass."""
+        if not self.writes:
+            return False
+        write, use = self.writes[0], self.uses[0]
+        follows_backward = any(earlier.tick < write.access.tick for earlier in use.earlier_passes)
+        is_by_hand = (use.is_parameter or write.to_parameter) and follows_backward and not write.tracked
+        return write.optimizer is not None or (is_by_hand and not write.in_backward and write.place.library is None)
+
+    @cached_property
+    def code(self) -> Code:
+        causes = {use.cause for use in self.uses}
+        write = self.writes[0] if self.writes else None
+        if any(use.freed_by for use in self.uses):
+            return Code.SECOND_BACKWARD
+        if causes == {"hooks"}:
+            return Code.SILENT_HOOKS
+        if "version" not in causes and not (write and write.counted):
+            if write is None or write.function is None:
+                return Code.SILENT_NUMPY if self.uses[0].is_shared_with_numpy else Code.SILENT_DATA
+            return Code.SILENT_OPTIMIZER if write.access.operation.startswith("_fused_") else Code.SILENT_DATA
+        if write is None:
+            return Code.UNWATCHED
+        if write.access.operation == "broadcast_buffers_":
+            return Code.BUFFER_BROADCAST
+        if self.is_update:
+            return Code.GRAPH_OUTLIVES_STEP if any(map(_comes_round_again, self.uses)) else Code.STEP_BEFORE_BACKWARD
+        return Code.OVERWRITTEN if write.place.library is None else Code.LIBRARY_WRITE
+
+
+def _comes_round_again(use: StaleUse) -> bool:
+    """The same backward call has run since the save, so the graph is from an earlier turn of the loop."""
+    key = use.needed_by.place.key if use.needed_by else None
+    return any(earlier.place.key == key for earlier in use.earlier_passes)
+
+
+def _all_writes(uses: Sequence[StaleUse]) -> list[Write]:
+    known = [use for use in uses if not use.missed_first_write and use.cause != "freed"]
+    return writes_after(known[0], max(use.write_end for use in known)) if known else []
+
+
+def _compare(uses: Sequence[StaleUse]) -> Example:
+    writes = _all_writes(uses)
+    has_changed = any(use.cause in ("content", "hooks") for use in uses)
+    if not writes:
+        return Example(True if has_changed else None, uses[0], None)
+    overlap = regions.first_overlap([use.access for use in uses], [trusted_access(write) for write in writes])
+    use = next((use for use in uses if use.access is overlap.save), uses[0])
+    write = next((write for write in writes if overlap.write and write.access.tick == overlap.write.tick), writes[0])
+    if overlap.found is False and not all(use.writes_are_complete for use in uses):
+        return Example(True if has_changed else None, use, write)
+    return Example(has_changed or overlap.found, use, write)
+
+
+def group(uses: Sequence[StaleUse], resolver: Resolver) -> list[Group]:
+    """Uses on one line are of one tensor if they share memory, or are the same operand hit by the same line."""
+    overwritten = [use for use in uses if use.cause != "freed"]
+    if not any(use.freed_by for use in overwritten):
+        # Every save of a freed graph is equally gone, so the first that each backward call meets stands for all.
+        freed = {use.needed_by and use.needed_by.place.key: use for use in reversed(uses) if use.cause == "freed"}
+        overwritten += freed.values()
+    leaders: dict[Hashable, Hashable] = {}
+
+    def leader(key: Hashable) -> Hashable:
+        while leaders.setdefault(key, key) != key:
+            key = leaders[key]
+        return key
+
+    for use in overwritten:
+        line, write = resolver.line(use.place), first_write_after(use)
+        is_direct = use.place.library is None
+        operand = (resolver.user_span(use.place), use.position) if is_direct or not use.is_parameter else None
+        leaders[leader((line, use.memory))] = leader((line, operand, write and resolver.line(write.place)))
+    members = defaultdict(list)
+    for use in sorted(overwritten, key=lambda use: use.access.tick):
+        members[leader((resolver.line(use.place), use.memory))].append(use)
+    return [Group(tuple(uses)) for uses in members.values()]

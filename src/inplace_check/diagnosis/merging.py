@@ -1,0 +1,42 @@
+"""Join what the live run saw with what its replay saw."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from inplace_check.diagnosis.diagnose import Diagnosis
+from inplace_check.facts import Conflict, Saving, Writing
+
+Line = tuple[object, int]
+
+
+def merged(live: Sequence[Diagnosis], replayed: Sequence[Diagnosis]) -> list[Diagnosis]:
+    """The replay saw more, so its account wins. A live finding that it did not meet again is kept."""
+    diagnoses = list(replayed)
+    for diagnosis in live:
+        conflict = diagnosis.conflict
+        ranked = [(_likeness(conflict, other.conflict), index) for index, other in enumerate(replayed)]
+        likeness, index = max(ranked, key=lambda entry: entry[0], default=(0, 0))
+        is_vague = not conflict.writes and bool(replayed)
+        if not likeness and not is_vague:
+            diagnoses.append(diagnosis)
+        elif diagnosis.blamed:
+            diagnoses[index] = replace(diagnoses[index], blamed=True)
+    first_blamed = next((diagnosis for diagnosis in diagnoses if diagnosis.blamed), None)
+    return [replace(diagnosis, blamed=diagnosis is first_blamed) for diagnosis in diagnoses]
+
+
+def _likeness(live: Conflict, replayed: Conflict) -> int:
+    same_save = bool(_lines(live.saves, 1) & _lines(replayed.saves, None))
+    same_write = bool(_lines(live.writes[:1], 1) & _lines(replayed.writes, None))
+    if not (same_save or not live.saves) or not (same_write or not live.writes) or not (same_save or same_write):
+        return 0
+    same_operand = bool({saving.operand for saving in live.saves} & {saving.operand for saving in replayed.saves})
+    return 1 + same_operand + (live.name == replayed.name)
+
+
+def _lines(events: Iterable[Saving | Writing], depth: int | None) -> set[Line]:
+    """Scripted code shows only its caller's line live, so a replay's outer frames count too."""
+    spans = (span for event in events for span in event.call.frames[:depth] or filter(None, [event.call.library]))
+    return {(span.source.origin.digest, span.line) for span in spans}

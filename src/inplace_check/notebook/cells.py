@@ -1,0 +1,157 @@
+"""The cells that have run, and the way back from IPython's compiled code to the text that the user sees."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import linecache
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from types import CodeType
+from typing import TYPE_CHECKING
+
+from IPython.core.inputtransformer2 import TransformerManager
+
+from inplace_check.notebook.options import without_magic
+from inplace_check.report import Origin, digest
+from inplace_check.sources.registry import WHOLE_LINE, Position
+from inplace_check.sources.text import Source
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+_TIMED_LINE = re.compile(r"\s*(?:[\w., ]+=\s*)?%time\s+")
+# For each compiled line: the line of the cell, and how far its columns are shifted.
+LineMap = dict[int, tuple[int, int]]
+
+
+@dataclass(eq=False)
+class Cell:
+    text: str
+    number: int | None
+    cell_id: str | None = None
+
+    @cached_property
+    def source(self) -> Source:
+        label = f"In[{self.number}]" if self.number else "this cell"
+        return Source(Origin("cell", label, digest(self.text), None, self.cell_id), self.text, f"<{label}>")
+
+    @cached_property
+    def compiled_text(self) -> str:
+        """A fresh transformer, since the shell's own may have side effects."""
+        transformer = TransformerManager()
+        transformer.cleanup_transforms.append(without_magic)
+        return _normal(transformer.transform_cell(self.text))
+
+
+class Cells:
+    def __init__(self, shell: InteractiveShell) -> None:
+        history = shell.history_manager.input_hist_raw if shell.history_manager else []
+        self._cells = [Cell(text, number) for number, text in enumerate(history) if text]
+        self._maps: dict[str, tuple[Source, LineMap] | None] = {}
+
+    def add(self, text: str, number: int | None, cell_id: str | None) -> Cell:
+        self._cells.append(Cell(text, number, cell_id))
+        # A kernel names compiled code by its text, so a name can come back for a newer run.
+        self._maps.clear()
+        return self._cells[-1]
+
+    def sources(self) -> list[Source]:
+        latest: dict[str, Cell] = {}
+        for cell in reversed(self._cells):
+            if cell.source.origin.digest not in latest and cell.cell_id not in latest:
+                latest[cell.source.origin.digest] = latest[cell.cell_id or cell.source.origin.digest] = cell
+        return [cell.source for cell in reversed(dict.fromkeys(latest.values()))]
+
+    def locate(self, code: CodeType, position: Position) -> tuple[Source, Position] | None:
+        filename = code.co_filename
+        if filename.startswith("<timed "):
+            return self._locate_timed(code, position)
+        if filename not in self._maps:
+            self._maps[filename] = self._map(filename)
+        found = self._maps[filename]
+        moved = found and _moved(position, found[1])
+        return (found[0], moved) if found and moved else None
+
+    def _map(self, filename: str) -> tuple[Source, LineMap] | None:
+        entry = linecache.cache.get(filename, ())
+        if len(entry) != 4 or entry[1] is not None:
+            return None
+        compiled = _normal("".join(entry[2]))
+        for cell in reversed(self._cells):
+            # A cell magic such as `%%capture` runs its body as a cell of its own.
+            is_body = "%%" in cell.text and _normal(cell.text).endswith(compiled)
+            if is_body or (_may_be(cell.text, compiled) and cell.compiled_text == compiled):
+                return cell.source, _line_map(compiled.split("\n"), cell.source.python_lines)
+        if os.path.exists(filename):
+            return None
+        source = Source(Origin("cell", "an earlier cell", digest(compiled)), compiled, filename, editable=False)
+        return source, _line_map(compiled.split("\n"), source.python_lines)
+
+    def _locate_timed(self, code: CodeType, position: Position) -> tuple[Source, Position] | None:
+        """`%time` keeps no source, so look for the timed text that has these names and a node just here."""
+        for cell in reversed(self._cells):
+            for text, lines in _timed_parts(cell) if "%time" in cell.text else ():
+                moved = _moved(position, lines)
+                if moved and all(name in text for name in code.co_names if "__" not in name):
+                    has_no_columns = position[3] in (0, WHOLE_LINE)
+                    if has_no_columns or _has_node_ending_at(cell.source, moved):
+                        return cell.source, moved
+        return None
+
+
+def _normal(text: str) -> str:
+    return text.replace("\r\n", "\n").rstrip()
+
+
+def _may_be(text: str, compiled: str) -> bool:
+    """A cheap test before transforming: the last line is there as typed, unless it was a magic."""
+    last = compiled.rpartition("\n")[2].strip()
+    return "get_ipython()" in last or last in text
+
+
+def _line_map(compiled: list[str], cell: list[str]) -> LineMap:
+    """IPython drops leading blank lines and rewrites magics, so pair the lines that stayed the same."""
+    ours, theirs = [line.strip() for line in compiled], [line.strip() for line in cell]
+    while theirs and not theirs[-1]:
+        theirs.pop()
+    dropped = len(theirs) - len(ours)
+    pairs = [(index, index + dropped) for index in range(len(ours))]
+    is_magic = re.compile(r"get_ipython\(\)|# %%").search
+    if dropped < 0 or any(ours[a] != theirs[b] and not is_magic(ours[a]) for a, b in pairs):
+        blocks = difflib.SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
+        pairs = [(a + step, b + step) for a, b, size in blocks for step in range(size)]
+    return {a + 1: (b + 1, _indent(cell[b]) - _indent(compiled[a])) for a, b in pairs}
+
+
+def _timed_parts(cell: Cell) -> Iterator[tuple[str, LineMap]]:
+    lines = _normal(cell.text).split("\n")
+    for index, line in enumerate(lines):
+        if line.lstrip().startswith("%%time"):
+            body = lines[index + 1 :]
+            start = index + 1 + next((offset for offset, each in enumerate(body) if each.strip()), 0)
+            yield "\n".join(body), {number - start + 1: (number + 1, 0) for number in range(start, len(lines))}
+        elif match := _TIMED_LINE.match(line):
+            yield (
+                line,
+                {1: (index + 1, len(match[0].encode()) - (_indent(line) - _indent(cell.source.python_lines[index])))},
+            )
+
+
+def _moved(position: Position, lines: LineMap) -> Position | None:
+    line, column, end_line, end_column = position
+    if line not in lines or end_line not in lines:
+        return None
+    return lines[line][0], max(column + lines[line][1], 0), lines[end_line][0], end_column + lines[end_line][1]
+
+
+def _has_node_ending_at(source: Source, position: Position) -> bool:
+    nodes = (node for node in ast.walk(source.tree) if isinstance(node, ast.expr | ast.stmt)) if source.tree else ()
+    return any((node.end_lineno, node.end_col_offset) == position[2:] for node in nodes)
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

@@ -1,0 +1,75 @@
+"""`%%inplace_check` and `%inplace_check on|off`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
+
+from inplace_check.notebook import options
+from inplace_check.notebook.watcher import Watcher
+from inplace_check.support import UnsupportedTorch
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+@magics_class
+class InplaceCheckMagics(Magics):
+    def __init__(self, shell: InteractiveShell) -> None:
+        super().__init__(shell)
+        self.watcher = Watcher(shell)
+
+    @no_var_expand
+    @line_cell_magic
+    def inplace_check(self, line: str, cell: str | None = None) -> None:
+        """Find out which line overwrote a tensor that backward needs, and how to mend it.
+
+        %%inplace_check [--loss EXPR] [--no-verify] [--replay-seconds S] [--replay-memory MB]
+            Run this cell as usual, and report. If the cell runs no backward pass, one is run
+            and undone: on EXPR, else on the last expression, else on the variable `loss`.
+
+            --loss EXPR          the tensor to run that backward pass on
+            --no-verify          skip all replay; fixes are unverified, findings may be incomplete
+            --replay-seconds S   time for all replays together (default 30)
+            --replay-memory MB   memory for their copies (default: half of what is free)
+
+        %inplace_check on | off
+            Watch every cell, and speak only about faults. Use it when the forward pass,
+            the write and the backward pass are in different cells.
+        """
+        if cell is not None:
+            # Typed into a cell, the magic is handled by an input transformer and never gets here, but for bad flags.
+            self.watcher.run_nested(cell, options.parse(line))
+            return
+        switch = line.partition("#")[0].strip()
+        if switch not in ("on", "off", ""):
+            raise UsageError(
+                "use `%inplace_check on`, `%inplace_check off`, or `%%inplace_check` at the top of a cell."
+            )
+        if switch:
+            try:
+                self.watcher.set_watching(switch == "on")
+            except UnsupportedTorch as error:
+                raise UsageError(str(error)) from None
+        if switch == "on":
+            self.watcher.watch_rest_of_cell()
+        print(f"inplace-check: {'watching every cell' if self.watcher.watching else 'not watching every cell'}.")
+
+
+def watcher_of(shell: InteractiveShell) -> Watcher:
+    return shell.magics_manager.registry[InplaceCheckMagics.__name__].watcher
+
+
+def load(shell: InteractiveShell) -> None:
+    if InplaceCheckMagics.__name__ not in shell.magics_manager.registry:
+        shell.register_magics(InplaceCheckMagics(shell))
+        watcher_of(shell).install()
+
+
+def unload(shell: InteractiveShell) -> None:
+    watcher_of(shell).uninstall()
+    del shell.magics_manager.registry[InplaceCheckMagics.__name__]
+    for table in shell.magics_manager.magics.values():
+        table.pop("inplace_check", None)

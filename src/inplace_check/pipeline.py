@@ -1,0 +1,117 @@
+"""From a recorded run to its report: diagnose, investigate, propose, verify."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from inplace_check.diagnosis import summary
+from inplace_check.diagnosis.wording import WHY_BLAMED
+from inplace_check.recording.recorder import Recorder
+from inplace_check.replay.budget import Budget
+from inplace_check.report import Finding, Fix, Origin, Report
+from inplace_check.support import warn_of_bug
+
+if TYPE_CHECKING:
+    from inplace_check.diagnosis.diagnose import Diagnosis
+    from inplace_check.facts import Candidate, Conflict
+    from inplace_check.replay.runnable import Runnable
+
+FINDING_LIMIT = 100
+
+
+@dataclass(frozen=True)
+class Run:
+    """`replay` makes the runnable for the conflicts found; without one, fixes are unverified."""
+
+    recorder: Recorder
+    error: BaseException | None
+    namespace: dict[str, Any]
+    subject: str
+    origin: Origin | None = None
+    replay: Callable[[Sequence[Conflict]], Runnable] | None = None
+    budget: Budget = field(default_factory=Budget)
+    born_after: int = 0
+    # The expression on which we ran a backward pass of our own, or why we could not.
+    own_loss: str | None = None
+    why_unchecked: str | None = None
+    failed_before: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`candidates` is parallel to `report.fixes`."""
+
+    report: Report
+    candidates: tuple[Candidate, ...] = ()
+
+
+def examine(run: Run, on_progress: Callable[[Report], None] | None = None) -> Outcome:
+    history = run.recorder.history
+    if history.bug is not None:
+        warn_of_bug(history.bug, "your code ran as usual, but the report may be incomplete")
+    report = Report(uuid.uuid4().hex, "clean", "", run.origin, backward_passes=history.backward_passes)
+    if not history.has_faults:
+        return Outcome(summary.without_findings(report, run))
+
+    from inplace_check.diagnosis.diagnose import diagnose
+
+    diagnoses = diagnose(run.recorder)
+    if run.replay and on_progress:
+        on_progress(replace(_with_findings(report, diagnoses, run), progress="Replaying, to find and prove a fix…"))
+    try:
+        return _mend(report, diagnoses, run)
+    except KeyboardInterrupt:
+        note = "The replay was interrupted, so no fix is offered and the findings may be incomplete."
+    except Exception as bug:
+        warn_of_bug(bug, "no fix is offered")
+        note = "No fix is offered, because of an internal error."
+    return Outcome(_with_findings(report, diagnoses, run, notes=[note]))
+
+
+def _mend(report: Report, live: list[Diagnosis], run: Run) -> Outcome:
+    from inplace_check import patching
+    from inplace_check.diagnosis.merging import merged
+    from inplace_check.rewrites.search import find_fixes
+    from inplace_check.verification.verifier import Verifier
+
+    conflicts = [diagnosis.conflict for diagnosis in live]
+    verifier = Verifier(run.replay and run.replay(conflicts), conflicts, run.budget)
+    investigation = verifier.investigate()
+    diagnoses = merged(live, investigation.diagnoses)
+    offers = verifier.conclude(find_fixes([each.conflict for each in diagnoses], run.namespace, verifier.judge))
+    fixes = tuple(
+        Fix(
+            candidate.title,
+            candidate.why,
+            verdict.safety or "unverified",
+            verdict.reason,
+            tuple(source.as_edit() for source in candidate.sources),
+            verdict.evidence,
+            patching.describe(candidate, run.namespace, run.born_after) if run.subject == "cell" else (),
+        )
+        for candidate, verdict in offers
+    )
+    notes = [investigation.note] if investigation.note else []
+    report = _with_findings(replace(report, fixes=fixes), diagnoses, run, notes)
+    return Outcome(report, tuple(candidate for candidate, _ in offers))
+
+
+def _with_findings(report: Report, diagnoses: list[Diagnosis], run: Run, notes: Sequence[str] = ()) -> Report:
+    from inplace_check.rewrites.advice import advise
+
+    shown = sorted(diagnoses, key=lambda diagnosis: not diagnosis.blamed)[:FINDING_LIMIT]
+    findings: list[Finding] = []
+    for diagnosis in shown:
+        finding = replace(diagnosis.finding(), blamed=diagnosis.blamed)
+        if diagnosis.blamed and diagnosis.conflict.saves and len(diagnoses) > 1:
+            finding = replace(finding, notes=(*finding.notes, WHY_BLAMED))
+        if not report.fixes:
+            finding = replace(finding, advice=advise(diagnosis.conflict))
+        if finding not in findings:
+            findings.append(finding)
+    report = replace(report, findings=tuple(findings), omitted_findings=len(diagnoses) - len(shown))
+    return summary.with_findings(report, run, notes)

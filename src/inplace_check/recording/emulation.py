@@ -1,0 +1,127 @@
+"""Carry out a write that PyTorch refused, so that a replay can go on and has values to compare with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inplace_check.codes import Code
+from inplace_check.recording import memory, operations, stacks
+from inplace_check.recording.events import Refusal
+
+_autograd: Any = torch._C._autograd
+Run = Callable[[Any, Any, Any], Any]
+
+
+class _SameMemory(torch.autograd.Function):
+    """The same elements with a history of their own, which autograd allows us to write."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        return tensor.data
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+        return grad
+
+
+class Emulator:
+    """A tensor that may not be written gets a stand-in, which takes its place in every later operation."""
+
+    def __init__(self) -> None:
+        self.stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
+        self.refused_memory: dict[int, Tensor] = {}
+        self._relaxed: list[tuple[Tensor, Any]] = []
+
+    def undo(self) -> None:
+        for view, restriction in self._relaxed:
+            _autograd._set_creation_meta(view, restriction)
+        self._relaxed.clear()
+        self.stand_ins.clear()
+
+    def substitute(self, value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(self.substitute, value))
+        if type(value) is dict:
+            return {name: self.substitute(item) for name, item in value.items()}
+        if not isinstance(value, Tensor):
+            return value
+        if id(value) in self.stand_ins:
+            return self.substitute(self.stand_ins[id(value)][1])
+        if value._base is not None and id(value._base) in self.stand_ins:
+            stand_in = self.substitute(value._base)
+            if memory.memory_key(stand_in) == memory.memory_key(value):
+                return stand_in.as_strided(value.shape, value.stride(), value.storage_offset())
+        return value
+
+    def perform(self, refusal: Refusal, run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+        if refusal.used_at is not None:
+            for value in (*args, *kwargs.values()):
+                for tensor in operations.tensors_in(value):
+                    self._relax(tensor)
+            return run(func, args, kwargs)
+        targets = [tensor for _, tensor in operations.targets_of(func, args, kwargs)]
+        self.refused_memory.update((memory.memory_key(target), target) for target in targets)
+        target = targets[0]
+        if refusal.code is Code.OUT_ARGUMENT:
+            return self._without_out(run, func, args, kwargs)
+        if refusal.code is Code.OVERLAPPING_OPERAND:
+            return run(func, *_with_copied_operands(target, args, kwargs))
+        if refusal.code is Code.LEAF_WRITE and refusal.is_update:
+            with torch.no_grad():
+                return run(func, args, kwargs)
+        for target in targets:
+            self._make_writable(refusal.code, target)
+        result = run(func, self.substitute(args), self.substitute(kwargs))
+        if refusal.code is Code.INFERENCE_TENSOR:
+            with torch.inference_mode():
+                target.copy_(self.substitute(target))
+        return result
+
+    def _make_writable(self, code: Code, target: Tensor) -> None:
+        base = memory.base_of(target)
+        if code is Code.MULTI_OUTPUT_VIEW:
+            self._relax(target)
+        elif code is Code.LEAF_WRITE:
+            self._replace(base, _SameMemory.apply(base))
+        elif code is Code.NO_GRAD_VIEW:
+            self._replace(target, target.data)
+        elif code is Code.CUSTOM_FUNCTION_VIEW:
+            self._replace(target, _SameMemory.apply(target))
+        else:
+            copy = target.clone(memory_format=torch.contiguous_format)
+            self.refused_memory[memory.memory_key(copy)] = copy
+            self._replace(target, copy)
+
+    def _without_out(self, run: Run, func: Any, args: Any, kwargs: Any) -> Any:
+        result = run(func, args, {name: value for name, value in kwargs.items() if name != "out"})
+        for out, value in zip(operations.tensors_in(kwargs["out"]), operations.tensors_in(result), strict=True):
+            if out._base is not None:
+                run(Tensor.copy_, (out, value), {})
+            else:
+                self._replace(out, value)
+        return result
+
+    def _replace(self, tensor: Tensor, stand_in: Tensor) -> None:
+        self.stand_ins[id(tensor)] = tensor, stand_in
+
+    def _relax(self, view: Tensor) -> None:
+        with stacks.unobserved():
+            if view._is_view():
+                self._relaxed.append((view, _autograd._get_creation_meta(view)))
+                _autograd._set_creation_meta(view, _autograd.CreationMeta.DEFAULT)
+
+
+def _with_copied_operands(target: Tensor, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    def copied(value: Any) -> Any:
+        if type(value) in (tuple, list):
+            return type(value)(map(copied, value))
+        shares_memory = isinstance(value, Tensor) and memory.memory_key(value) == memory.memory_key(target)
+        return value.clone() if shares_memory else value
+
+    keep = 0 if "out" in kwargs else 1
+    keywords = {name: value if name == "out" else copied(value) for name, value in kwargs.items()}
+    return (*args[:keep], *copied(tuple(args[keep:]))), keywords

@@ -1,0 +1,71 @@
+"""PyTorch's in-place errors: recognising them, and wording the one that our hooks must raise in its place."""
+
+from __future__ import annotations
+
+import re
+
+import torch
+from torch import Tensor
+
+from inplace_check.recording import stacks
+from inplace_check.recording.events import Save
+from inplace_check.recording.graphs import current_node
+
+
+def stale_save_error(save: Save) -> RuntimeError:
+    """Saved-tensor hooks switch PyTorch's version check off, so we make it, and fail in the same words."""
+    tensor = save.tensor
+    model = _real_error()
+    opening, _, _ = model.partition("[")
+    shape = "" if tensor.is_nested and tensor.layout is torch.strided else f" {list(tensor.shape)}"
+    producer = ""
+    if name := _producer_name(save):
+        if "Backward" not in model:
+            name = re.sub(r"Backward(?:0|(\d*))$", r"\1", name)
+        producer = f", which is output {save.output_nr or _output_nr(save)} of {name},"
+    hint = model[model.index(" instead.") :]
+    return RuntimeError(
+        f"{opening}[{_type_name(tensor)}{shape}]{producer} is at version {tensor._version}; "
+        f"expected version {save.version}{hint}"
+    )
+
+
+def _real_error() -> str:
+    """The wording varies with the release and with anomaly mode, so provoke the real thing and copy it."""
+    with stacks.no_hooks(), torch.inference_mode(False), torch.enable_grad():
+        result = torch.ones((), device="cpu", requires_grad=True).exp()
+        result.detach().zero_()
+        try:
+            result.grad_fn._saved_result  # type: ignore[union-attr]  # noqa: B018
+        except RuntimeError as error:
+            return str(error)
+    raise AssertionError("PyTorch did not check a saved tensor's version")
+
+
+def _type_name(tensor: Tensor) -> str:
+    name = tensor.type()
+    if tensor.is_meta:
+        return "Meta" + name.rpartition(".")[2].replace("Tensor", "Type")
+    return name
+
+
+def _output_nr(save: Save) -> int:
+    return save.tensor.output_nr if save.original is None else 0
+
+
+def _producer_name(save: Save) -> str | None:
+    """PyTorch names the saving node for a saved result, and otherwise the last node to have written the tensor."""
+    original = save.tensor if save.original is None else save.original()
+    node = current_node()
+    if node is not None and save.producer == node._sequence_nr() and not (save.log and _was_view(save)):
+        return node.name()
+    if original is not None:
+        return original.grad_fn.name() if original.grad_fn else None
+    if _was_view(save):
+        return "AsStridedBackward0"
+    written = [write.node for write in save.log.writes if write.node] if save.log else []
+    return written[-1] if written else save.producer_name
+
+
+def _was_view(save: Save) -> bool:
+    return save.base is not None

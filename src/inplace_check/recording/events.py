@@ -1,0 +1,195 @@
+"""What the recorder notes. Only a Save holds a tensor that backward needs; the rest outlives the graph."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from inplace_check.codes import Code
+from inplace_check.geometry import Access, Geometry
+from inplace_check.recording.memory import Snapshot
+from inplace_check.recording.places import Place
+from inplace_check.sources.text import Span
+
+if TYPE_CHECKING:
+    from inplace_check.recording.ledger import WriteLog
+
+Position = int | str | tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """How the user's running statements spelled some memory. Only a replay looks."""
+
+    aliases: tuple[Span, ...] = ()
+    name: str | None = None
+    base_name: str | None = None
+
+
+class Save:
+    """What autograd keeps in place of a saved tensor.
+
+    Class-level defaults keep the common case cheap: most saves are never written to.
+    """
+
+    tensor: Tensor
+    version: int
+    place: Place
+    tick: float
+    function: Any = None
+    position: Position | None = None
+    # Where `tensor` is a detached alias: the tensor as autograd handed it over, its base and the node that made it.
+    original: weakref.ref[Tensor] | None = None
+    base: weakref.ref[Tensor] | None = None
+    producer: int | None = None
+    producer_name: str | None = None
+    output_nr = 0
+    is_result = False
+    # The CopySlices node that hides the saving node from a walk of the graph.
+    hidden_in: int | None = None
+    geometry: Geometry | None = None
+    log: WriteLog | None = None
+    before: Snapshot | None = None
+    missed_a_write = False
+    freed_by: BackwardPass | None = None
+    sighting: Sighting | None = None
+    # Under the user's own hooks there is no `tensor`: they decide what is kept.
+    hooks: Callable[..., Any] | None = None
+    packed: Any = None
+    storage: Any = None
+    dtype: Any = None
+
+
+@dataclass(eq=False)
+class Write:
+    access: Access
+    place: Place
+    function: Any
+    position: Position | None
+    base: Geometry | None
+    is_view: bool
+    sequence_nr: int
+    # PyTorch's check saw it: the saved tensor's version went up.
+    counted: bool = True
+    tracked: bool = False
+    in_backward: bool = False
+    to_parameter: bool = False
+    optimizer: weakref.ref[Any] | None = None
+    node: str | None = None
+    selector_versions: tuple[tuple[Tensor, int], ...] = ()
+    sighting: Sighting | None = None
+
+
+@dataclass(eq=False)
+class BackwardPass:
+    number: int
+    tick: float
+    sequence_nr: int
+    place: Place
+    keeps_graph: bool
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class NodeSketch:
+    name: str
+    place: Place | None = None
+    leaf: weakref.ref[Tensor] | None = None
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """`path` leads from the offending node to the loss, with `skipped` nodes left out before its last few."""
+
+    path: tuple[NodeSketch, ...]
+    skipped: int
+    inputs: tuple[NodeSketch, ...]
+    total: int
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """An edge from the graph of this step into that of an earlier one."""
+
+    name: str | None
+    scope: str | None
+    made_at: Place | None
+    used_at: Place | None
+
+
+@dataclass(eq=False)
+class StaleUse:
+    """Backward read, or would have read, a save that had changed or been freed. It holds no graph."""
+
+    cause: Literal["version", "content", "hooks", "freed"]
+    place: Place
+    function: Any
+    position: Position | None
+    is_result: bool
+    access: Access
+    base: Geometry | None
+    memory: object
+    writes: list[Write]
+    first_write: int
+    write_end: int
+    writes_are_complete: bool
+    missed_first_write: bool
+    versions: tuple[int, int] | None
+    node: str | None
+    needed_by: BackwardPass | None
+    earlier_passes: tuple[BackwardPass, ...]
+    freed_by: BackwardPass | None
+    parameter: weakref.ref[Tensor] | None
+    is_parameter: bool
+    is_shared_with_numpy: bool
+    hooks: str | None
+    sighting: Sighting | None
+    blamed: bool = False
+    neighbourhood: Neighbourhood | None = None
+    crossings: tuple[Crossing, ...] = ()
+    before: Tensor | None = None
+    after: Tensor | None = None
+
+
+@dataclass(eq=False)
+class Refusal:
+    """PyTorch refused a write. Where it objected only at a later use of the view, `used_at` is that use."""
+
+    code: Code
+    message: str
+    write: Write | None
+    shape: tuple[int, ...] | None = None
+    created_at: Place | None = None
+    used_at: Place | None = None
+    is_update: bool = False
+    count: int = 1
+
+
+@dataclass(eq=False)
+class History:
+    """Everything that one recording found."""
+
+    stale_uses: list[StaleUse] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    # Backward passes that failed on a tensor whose save we did not see, or on a freed graph.
+    unexplained: list[BackwardPass] = field(default_factory=list)
+    # The sequence numbers of the nodes in the graphs at fault, which tell the cells that built them.
+    faulty_graph: set[int] = field(default_factory=set)
+    backward_passes: int = 0
+    lost_passes: int = 0
+    silently_wrong_passes: int = 0
+    first_error: str | None = None
+    unwatched_threads: int = 0
+    ran_compiled_code: bool = False
+    bug: Exception | None = None
+    # What the user's variables call modules, optimizers and parameters; filled in once there is a fault.
+    names: WeakIdKeyDictionary = field(default_factory=WeakIdKeyDictionary)
+
+    @property
+    def has_faults(self) -> bool:
+        return bool(self.stale_uses or self.refusals or self.unexplained)

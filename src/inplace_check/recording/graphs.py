@@ -1,0 +1,88 @@
+"""Walk an autograd graph, without recursion, and sketch the part around one node."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from inplace_check.recording.events import Neighbourhood, NodeSketch, Save
+from inplace_check.recording.places import Place
+
+Node = Any
+PATH_HEAD, PATH_TAIL, NEIGHBOURS = 3, 2, 3
+
+
+def current_node() -> Node | None:
+    return torch._C._current_autograd_node()
+
+
+def will_run(node: Node) -> bool:
+    """Whether the backward pass in progress needs this node; with `inputs=` it skips some."""
+    return not hasattr(node, "variable") and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+
+
+def saves_of(node: Node) -> Iterator[Save]:
+    for name in _saved_attributes(type(node)):
+        try:
+            slots = getattr(node, name)
+        except RuntimeError:  # Already freed.
+            continue
+        for slot in slots if isinstance(slots, tuple) else (slots,):
+            if isinstance(save := getattr(slot, "data", None), Save):
+                yield save
+
+
+@functools.cache
+def _saved_attributes(node_type: type) -> list[str]:
+    return [name for name in dir(node_type) if name.startswith("_raw_saved_")]
+
+
+class Walk:
+    """Every node that the roots lead to, each with its consumer on a shortest way back to a root."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        starts = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
+        self.consumers: dict[Node, Node | None] = {node: None for node in starts if node is not None}
+        queue = list(self.consumers)
+        for node in queue:
+            for producer, _ in node.next_functions:
+                if producer is not None and producer not in self.consumers:
+                    self.consumers[producer] = node
+                    queue.append(producer)
+
+    def leaves(self) -> list[Tensor]:
+        return [node.variable for node in self.consumers if node.name().endswith("AccumulateGrad")]
+
+    def path_from(self, node: Node) -> list[Node]:
+        path = []
+        while node is not None:
+            path.append(node)
+            node = self.consumers.get(node)
+        return path
+
+    def around(self, node: Node, place_of: Callable[[Node], Place | None]) -> Neighbourhood:
+        def sketch(node: Node) -> NodeSketch:
+            if node.name().endswith("AccumulateGrad"):
+                return NodeSketch("AccumulateGrad", leaf=weakref.ref(node.variable))
+            return NodeSketch(node.name().rpartition("::")[2], place_of(node))
+
+        path = self.path_from(node)
+        skipped = len(path) - PATH_HEAD - PATH_TAIL
+        if skipped > 1:
+            del path[PATH_HEAD:-PATH_TAIL]
+        inputs = list(dict.fromkeys(producer for producer, _ in node.next_functions if producer is not None))
+        return Neighbourhood(
+            tuple(map(sketch, path)),
+            skipped if skipped > 1 else 0,
+            tuple(map(sketch, inputs[:NEIGHBOURS])),
+            len(self.consumers),
+        )
+
+
+def is_younger_than(tensor: Tensor, sequence_nr: int) -> bool:
+    return tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() >= sequence_nr

@@ -1,0 +1,56 @@
+"""Watch saves through the user's own saved-tensor hooks, which shadow ours and hide PyTorch's check."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from inplace_check.recording import memory, stacks
+from inplace_check.recording.detours import recorder_here
+from inplace_check.recording.events import Save
+
+if TYPE_CHECKING:
+    from inplace_check.recording.recorder import Recorder
+
+
+class UserHooks:
+    """Passes everything through to the user's hooks, and never raises where they would not."""
+
+    def __init__(self, recorder: Recorder, pack: Callable[..., Any], unpack: Callable[..., Any]) -> None:
+        self.recorder = recorder
+        self.theirs = (pack, unpack)
+        self._recomputes = getattr(pack, "__module__", None) == "torch.utils.checkpoint"
+
+    def pack(self, tensor: Tensor) -> Save:
+        save = Save()
+        save.hooks = self.theirs[0]
+        try:
+            with stacks.unobserved():
+                if memory.has_values(tensor):
+                    # Hooks exist to free memory, so only remember which memory it was.
+                    save.storage = StorageWeakRef(tensor.untyped_storage())
+                    save.geometry, save.dtype = memory.geometry_of(tensor), tensor.dtype
+                    self.recorder.note_save(save, tensor, sys._getframe(1))
+                    save.tensor = None  # type: ignore[assignment]
+        except Exception as bug:
+            self.recorder.note_bug(bug)
+        save.packed = self.theirs[0](tensor)
+        return save
+
+    def unpack(self, save: Save) -> Tensor:
+        tensor = self.theirs[1](save.packed)
+        if save.before is None or (recorder := recorder_here()) is None:
+            return tensor
+        try:
+            with stacks.unobserved():
+                # A hook that made a copy is safe, even where the copy is not exact.
+                is_exposed = self._recomputes or memory.storage_key(tensor) == save.storage.cdata
+                if is_exposed and memory.has_values(tensor) and not save.before.matches(tensor):
+                    return recorder.use_changed(save, tensor, "hooks")
+        except Exception as bug:
+            recorder.note_bug(bug)
+        return tensor

@@ -1,0 +1,132 @@
+"""Which saves are alive in each piece of memory, and the writes that have hit them."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import weakref
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+from inplace_check.recording.events import Save, Write
+
+WRITE_LIMIT = 20_000
+_FIRST_SWEEP = 4096
+_FIRST_COMPACTION = 64
+
+next_tick = itertools.count(1).__next__
+
+
+class WriteLog:
+    """The writes to one piece of memory since its oldest live save."""
+
+    def __init__(self) -> None:
+        self.saves: list[weakref.ref[Save]] = []
+        self.writes: list[Write] = []
+        self.is_complete = True
+        self._compact_at = _FIRST_COMPACTION
+
+    def newest_save(self) -> Save | None:
+        while self.saves:
+            if (save := self.saves[-1]()) is not None:
+                return save
+            self.saves.pop()
+        return None
+
+    def live_saves(self) -> list[Save]:
+        return [save for reference in self.saves if (save := reference()) is not None]
+
+    def first_after(self, tick: float) -> int:
+        return bisect.bisect_right(self.writes, tick, key=lambda write: write.access.tick)
+
+    def add(self, write: Write) -> None:
+        self.writes.append(write)
+        if len(self.writes) >= self._compact_at:
+            self._compact()
+
+    def _compact(self) -> None:
+        """Drop each repeat that tells no live save anything new, so that a long training run stays flat."""
+        saves = self.live_saves()
+        self.saves = [weakref.ref(save) for save in saves]
+        ticks = sorted(save.tick for save in saves)
+        seen: set[Hashable] = set()
+        kept = []
+        for write in self.writes:
+            saves_before = bisect.bisect_left(ticks, write.access.tick)
+            signature = (saves_before, write.place.key, write.access.view, _signature(write.access.args))
+            if saves_before and signature not in seen:
+                seen.add(signature)
+                kept.append(write)
+        if len(kept) > WRITE_LIMIT:
+            del kept[WRITE_LIMIT // 2 : -WRITE_LIMIT // 4]
+            self.is_complete = False
+        # A new list, since findings refer to positions in the old one.
+        self.writes = kept
+        self._compact_at = max(_FIRST_COMPACTION, 2 * len(kept), len(saves))
+
+
+def _signature(value: Any) -> Hashable:
+    if isinstance(value, tuple | list):
+        return tuple(map(_signature, value))
+    if isinstance(value, slice):
+        return _signature((value.start, value.stop, value.step))
+    return value if isinstance(value, int | None) else (id(value),)
+
+
+class Ledger:
+    """Holds saves weakly: when autograd lets one go, it is gone from here too."""
+
+    def __init__(self) -> None:
+        self.unwritten: dict[int, list[weakref.ref[Save]]] = {}
+        self.logs: dict[int, WriteLog] = {}
+        self.until_sweep = _FIRST_SWEEP
+
+    def add(self, key: int, save: Save) -> None:
+        self.unwritten.setdefault(key, []).append(weakref.ref(save))
+        self.until_sweep -= 1
+        if not self.until_sweep:
+            self._sweep()
+
+    def open_log(self, key: int) -> tuple[WriteLog | None, list[Save]]:
+        """The log of this memory if it has a live save, and the saves that have only now been put in it."""
+        references = self.unwritten.pop(key, ())
+        fresh = [save for reference in references if (save := reference()) is not None]
+        log = self.logs.get(key)
+        if log is not None and log.newest_save() is None:
+            del self.logs[key]
+            log = None
+        for save in fresh:
+            log = self._join(key, save)
+        return log, fresh
+
+    def put_in_log(self, key: int, save: Save) -> None:
+        """Move one save to the log at once."""
+        if weakref.ref(save) in self.unwritten.get(key, ()):
+            self.unwritten[key].remove(weakref.ref(save))
+            self._join(key, save)
+
+    def forget(self, saves: Iterable[Save]) -> None:
+        gone = {id(save) for save in saves}
+        for references in self.unwritten.values():
+            references[:] = [reference for reference in references if id(reference()) not in gone]
+
+    def _join(self, key: int, save: Save) -> WriteLog:
+        log = save.log = self.logs.get(key) or self.logs.setdefault(key, WriteLog())
+        log.saves.append(weakref.ref(save))
+        return log
+
+    def live_saves(self) -> Iterator[Save]:
+        for references in [*self.unwritten.values(), *(log.saves for log in self.logs.values())]:
+            yield from (save for reference in references if (save := reference()) is not None)
+
+    def _sweep(self) -> None:
+        alive = 0
+        for key, references in list(self.unwritten.items()):
+            references[:] = [reference for reference in references if reference() is not None]
+            alive += len(references)
+            if not references:
+                del self.unwritten[key]
+        for key, log in list(self.logs.items()):
+            if log.newest_save() is None:
+                del self.logs[key]
+        self.until_sweep = max(_FIRST_SWEEP, 2 * (alive + len(self.logs)))

@@ -1,0 +1,158 @@
+"""Backward passes, and the stale saves that each of them meets."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import weakref
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from inplace_check.geometry import Access
+from inplace_check.messages import code_of, is_in_place_error
+from inplace_check.recording import memory, scopes, stacks, stale
+from inplace_check.recording.events import BackwardPass, Save, StaleUse, Write
+from inplace_check.recording.graphs import Node, Walk, saves_of, will_run
+from inplace_check.recording.ledger import WriteLog, next_tick
+from inplace_check.recording.places import capture
+
+if TYPE_CHECKING:
+    from inplace_check.recording.recorder import Recorder
+
+# A loop that catches the error meets it again and again; only the first few failures are looked into.
+_FAILURES_EXPLORED = 3
+_USES_WITH_VALUES = 8
+
+
+@dataclass(eq=False)
+class Running:
+    backward: BackwardPass
+    roots: Any
+    is_silently_wrong: bool = False
+
+    @cached_property
+    def walk(self) -> Walk:
+        return Walk(self.roots)
+
+
+class Passes:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = weakref.proxy(recorder)
+        self._history = recorder.history
+        self._recent: collections.deque[BackwardPass] = collections.deque(maxlen=16)
+        # More than one where a backward function, such as reentrant checkpointing's, starts a pass of its own.
+        self.stack: list[Running] = []
+        self.read_grads: dict[int, weakref.ref[Tensor]] = {}
+        self._saved_grads: list[tuple[WriteLog, Tensor, int]] = []
+        self._first_met_in: dict[Hashable, tuple[BackwardPass | None, int]] = {}
+
+    @contextlib.contextmanager
+    def running(self, roots: Any, *, keeps_graph: bool) -> Iterator[Running]:
+        is_outermost = not self.stack
+        if is_outermost:
+            self._history.backward_passes += 1
+            place = capture(sys._getframe())
+            backward = BackwardPass(
+                self._history.backward_passes, next_tick(), stacks.sequence_nr(), place, keeps_graph
+            )
+            self._watch_saved_grads()
+        else:
+            backward = self.stack[0].backward
+        running = Running(backward, roots)
+        known = len(self._first_met_in) + len(self._history.unexplained)
+        self.stack.append(running)
+        try:
+            yield running
+        except RuntimeError as error:
+            if is_outermost and is_in_place_error(error):
+                self.note_failure(backward, error)
+            raise
+        finally:
+            self.stack.pop()
+            if is_outermost:
+                self._log_accumulated_grads(backward)
+                self._saved_grads.clear()
+                self._recent.append(backward)
+                if len(self._first_met_in) + len(self._history.unexplained) > known:
+                    self._history.faulty_graph.update(node._sequence_nr() for node in running.walk.consumers)
+                    with stacks.unobserved():
+                        scopes.note_names(self._history.names, sys._getframe())
+                self._history.silently_wrong_passes += running.is_silently_wrong
+
+    def note_failure(self, backward: BackwardPass, error: RuntimeError) -> None:
+        history = self._history
+        history.lost_passes += 1
+        history.first_error = history.first_error or str(error)
+        is_known = any(earlier.place.key == backward.place.key for earlier in history.unexplained)
+        if backward.error is None and not is_known and not code_of(str(error)).is_refused_write:  # type: ignore[union-attr]
+            history.unexplained.append(backward)
+        backward.error = str(error)
+
+    def _watch_saved_grads(self) -> None:
+        """Backward adds to `.grad` in place from C++, which matters where the user's graph has saved one."""
+        with stacks.unobserved():
+            for key, reference in list(self.read_grads.items()):
+                grad = reference()
+                log = None if grad is None else self._recorder.open_log(key, grad, may_go_uncounted=False)
+                if grad is None or log is None:
+                    del self.read_grads[key]
+                else:
+                    self._saved_grads.append((log, grad, grad._version))
+
+    def _log_accumulated_grads(self, backward: BackwardPass) -> None:
+        with stacks.unobserved():
+            for index, (log, grad, version) in enumerate(self._saved_grads):
+                if grad._version != version:
+                    view = memory.geometry_of(grad)
+                    access = Access(next_tick(), view, "backward")
+                    log.add(
+                        Write(access, backward.place, None, None, view, False, backward.sequence_nr, in_backward=True)
+                    )
+                    self._saved_grads[index] = log, grad, grad._version
+
+    def note_stale(self, save: Save, tensor: Tensor, cause: stale.Cause, node: Node | None, *, blamed: bool) -> None:
+        running = self.stack[-1] if self.stack else None
+        backward = running.backward if running else None
+        if backward is not None:
+            self._log_accumulated_grads(backward)
+            self.stack[0].is_silently_wrong |= cause in ("content", "hooks")
+            if blamed:
+                backward.error = "explained"
+        use = stale.describe(save, tensor, cause, node, backward, self._recent)
+        first_write = use.writes[use.first_write] if use.first_write < use.write_end else None
+        key = (cause, save.place.key, save.position, first_write and first_write.place.key)
+        first_pass, count = self._first_met_in.get(key, (backward, 0))
+        if first_pass is not backward:
+            return
+        self._first_met_in[key] = backward, count + 1
+        use.blamed = blamed and not self._history.lost_passes
+        if count < _USES_WITH_VALUES or (save.before and cause != "version"):
+            stale.add_values(use, save, tensor)
+        if not count and running is not None and node is not None:
+            self._look_around(use, first_write, running.walk, node)
+        self._history.stale_uses.append(use)
+
+    def _look_around(self, use: StaleUse, first_write: Write | None, walk: Walk, node: Node) -> None:
+        use.neighbourhood = walk.around(node, self._recorder.place_of)
+        boundary = use.freed_by or (first_write if use.is_parameter else None)
+        if boundary is not None:
+            use.crossings = self._recorder.crossings_to(node, boundary.sequence_nr)
+
+    def note_unreached(self, blamed: Save) -> None:
+        """PyTorch stops at the first stale save. Find the others that this pass would have read."""
+        if not self.stack or self._history.lost_passes >= _FAILURES_EXPLORED:
+            return
+        hidden = collections.defaultdict(list)
+        for save in self._recorder.ledger.live_saves():
+            if save.hidden_in is not None:
+                hidden[save.hidden_in].append(save)
+        for node in self.stack[-1].walk.consumers:
+            for save in {*saves_of(node), *hidden.get(node._sequence_nr(), ())}:
+                is_stale = save is not blamed and save.hooks is None and save.tensor._version != save.version
+                if is_stale and will_run(node):
+                    self.note_stale(save, save.tensor, "version", node, blamed=False)

@@ -1,0 +1,298 @@
+"""The recorder for replays. It runs on past every in-place error, and can afford to look closely."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import sys
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from types import FrameType
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from inplace_check.codes import Code
+from inplace_check.facts import Conflict
+from inplace_check.recording import memory, operations, scopes, stacks, writes
+from inplace_check.recording.backward import Observer, keeping_graph, tensors_among
+from inplace_check.recording.carriers import Carriers
+from inplace_check.recording.eager import as_python
+from inplace_check.recording.emulation import Emulator
+from inplace_check.recording.events import BackwardPass, Crossing, Refusal, Save, Sighting, Write
+from inplace_check.recording.graphs import Node, current_node
+from inplace_check.recording.ledger import Ledger, WriteLog, next_tick
+from inplace_check.recording.places import Place, capture, user_frames
+from inplace_check.recording.recorder import Recorder, unpack
+from inplace_check.recording.stale import Cause
+from inplace_check.recording.unseen import UnseenWrites
+from inplace_check.redirects import replaced
+
+_SIGHTINGS_PER_PLACE = 4
+# One operation can be refused for several reasons in turn, but not for ever.
+_EMULATION_DEPTH = 4
+
+
+class Rehearsal(Recorder):
+    """A stale save is read from a copy, a refused write is emulated, and a freed graph is kept.
+
+    Code that has no conflict computes exactly what it plainly does.
+    """
+
+    def __init__(self, observer: Observer, *, suspects: Sequence[Conflict] = (), copy_bytes: int) -> None:
+        super().__init__()
+        self.ledger = Ledger()
+        self.hooks = (self.pack, self._unpack)
+        self.fault_count = 0
+        self.faithful = True
+        self.wants_lines = any(_has_unseen_write(conflict) for conflict in suspects)
+        self._observer = observer
+        self._copy_bytes = copy_bytes
+        self._emulator = Emulator()
+        self._emulating = 0
+        self._unseen = UnseenWrites(self)
+        self._carriers = Carriers()
+        self._node_places: list[tuple[int, Place]] = []
+        self._origins: dict[int, tuple[weakref.ref[Tensor], Place]] = {}
+        self._last_writes: dict[int, Write] = {}
+        self._tracks_origins = any(conflict.code.is_refused_write for conflict in suspects)
+        self._tracks_nodes = bool(suspects)
+        self._keeps_freed = any(_reuses_graph(conflict) for conflict in suspects)
+        self._sightings: dict[Hashable, list[Sighting]] = collections.defaultdict(list)
+        self._unpacked: list[Save] = []
+        # Findings name modules and optimizers after the replayed code has let them go.
+        self._kept_alive: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        super().__enter__()
+        self._exit.callback(self._release)
+        self._exit.enter_context(as_python())
+        if self._tracks_origins:
+            self._exit.enter_context(replaced(torch.autograd.Function, "apply", self._tracking_apply()))
+        return self
+
+    def was_refused(self, tensor: Tensor) -> bool:
+        """Whether a refused write was emulated on this memory, which a right fix may well leave unwritten."""
+        return memory.memory_key(tensor) in self._emulator.refused_memory
+
+    def on_line(self, frame: FrameType) -> None:
+        with stacks.unobserved():
+            self._unseen.on_line(frame)
+
+    def _release(self) -> None:
+        self._emulator.undo()
+        self._node_places.clear()
+        for save in self.ledger.live_saves():
+            # A save can be part of a cycle through C++, which Python would never collect.
+            save.before = None
+            if save.hooks is None:
+                save.tensor = save.tensor.detach()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._emulator.stand_ins and not _is_about_the_tensor_itself(func):
+            args, kwargs = self._emulator.substitute(args), self._emulator.substitute(kwargs)
+        start = stacks.sequence_nr()
+        result = super().__torch_function__(func, types, args, kwargs)
+        makes_nodes = self._tracks_nodes and stacks.sequence_nr() != start and not self.passes.stack
+        if makes_nodes or self._tracks_origins:
+            place = capture(sys._getframe())
+            if makes_nodes:
+                self._node_places.append((start, place))
+            if self._tracks_origins:
+                self._note_origin(func, args, result, place)
+        return result
+
+    def _note_origin(self, func: Any, args: Any, result: Any, place: Place) -> None:
+        name = operations.name_of(func)
+        for tensor in operations.tensors_in(args[0] if name == "requires_grad=" else result):
+            if name.startswith("requires_grad") or (self._origin_of(tensor) is None and not _is_among(tensor, args)):
+                self._origins[id(tensor)] = weakref.ref(tensor), place
+
+    def _origin_of(self, tensor: Tensor | None) -> Place | None:
+        reference, place = self._origins.get(id(tensor), (None, None))
+        return place if reference is not None and reference() is tensor else None
+
+    def _tracking_apply(self) -> Any:
+        apply = vars(torch.autograd.Function)["apply"].__func__
+
+        def apply_and_note(function: Any, *args: Any, **kwargs: Any) -> Any:
+            result = apply(function, *self._emulator.substitute(args), **kwargs)
+            for tensor in operations.tensors_in(result):
+                self._origins[id(tensor)] = weakref.ref(tensor), capture(sys._getframe())
+            return result
+
+        return classmethod(apply_and_note)
+
+    def note_save(self, save: Save, tensor: Tensor, frame: FrameType) -> None:
+        super().note_save(save, tensor, frame)
+        for module in (save.place.module, save.place.root_module):
+            self._keep_alive(module)
+        save.sighting = self._sight(("save", save.place.key, save.position), tensor, frame)
+        if self.wants_lines or self._saved_by_write is not None:
+            self.take_snapshot(save, tensor)
+        if self.wants_lines:
+            self._unseen.watch(save, tensor)
+
+    def _keep_alive(self, reference: weakref.ref[Any] | None) -> None:
+        if reference is not None:
+            self._kept_alive[id(reference())] = reference()
+
+    def _sight(self, key: Hashable, tensor: Tensor, frame: FrameType) -> Sighting | None:
+        seen = self._sightings[key]
+        if len(seen) < _SIGHTINGS_PER_PLACE:
+            with stacks.unobserved():
+                seen.append(scopes.sight(tensor, user_frames(frame)))
+        return seen[-1]
+
+    def take_snapshot(self, save: Save, tensor: Tensor | None) -> None:
+        if save.before is None and tensor is not None and memory.has_values(tensor):
+            size = tensor.numel() * tensor.element_size()
+            is_affordable = size <= self._copy_bytes
+            save.before = memory.Snapshot(tensor, keep_values=is_affordable)
+            if is_affordable:
+                self._copy_bytes -= size
+                weakref.finalize(save, _refund, weakref.ref(self), size)
+
+    def open_log(self, key: int, tensor: Tensor, *, may_go_uncounted: bool) -> WriteLog | None:
+        return super().open_log(key, tensor, may_go_uncounted=True)
+
+    def run_write(self, func: Any, args: Any, kwargs: Any) -> Any:
+        result = super().run_write(func, args, kwargs)
+        for position, tensor in operations.targets_of(func, args, kwargs) if self._tracks_origins else ():
+            with stacks.unobserved():
+                target = writes.target_of(position, tensor, key := memory.memory_key(tensor), None)
+                self._last_writes[key] = writes.describe(target, next_tick(), func, args, kwargs)
+        return result
+
+    def log_write(self, log: WriteLog, write: Write, tensor: Tensor) -> None:
+        frame = sys._getframe()
+        write.counted |= self.was_refused(tensor)
+        write.sighting = self._sight(("write", write.place.key), tensor, frame)
+        self._keep_alive(write.optimizer)
+        if write.to_parameter or write.optimizer:
+            self._carriers.note_names(frame, (self.history.backward_passes, write.place.key))
+        log.add(write)
+        self._unseen.saw_write(log, write)
+
+    def refused(self, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Any:
+        self._call = self._saved_by_write = None
+        refusal = self.note_refusal(error, func, args, kwargs)
+        if refusal is None or self._emulating >= _EMULATION_DEPTH:
+            raise error
+        self.fault_count += 1
+        if refusal.count == 1:
+            with stacks.unobserved():
+                self._trace_refusal(refusal, func, args, kwargs)
+        self._emulating += 1
+        try:
+            return self._emulator.perform(refusal, self._run, func, args, kwargs)
+        finally:
+            self._emulating -= 1
+
+    def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        return super().__torch_function__(func, (), args, kwargs)
+
+    def _trace_refusal(self, refusal: Refusal, func: Any, args: Any, kwargs: Any) -> None:
+        if refusal.used_at is None:
+            tensor = operations.targets_of(func, args, kwargs)[0][1]
+        else:
+            views = [tensor for value in args for tensor in operations.tensors_in(value) if tensor._is_view()]
+            written = [view for view in views if memory.memory_key(view) in self._last_writes]
+            if not written:
+                return
+            tensor = written[0]
+            if self.was_refused(tensor):
+                # Only our emulation of another write made PyTorch object here.
+                self.history.refusals.remove(refusal)
+                return
+            refusal.write = self._last_writes[memory.memory_key(tensor)]
+        if refusal.write is not None and refusal.used_at is None:
+            refusal.write.sighting = sighting = scopes.sight(tensor, frames := user_frames(sys._getframe()))
+            # In `x[i] += y` the target is a passing view; what matters is where `x` came from.
+            tensor = scopes.first_alias(sighting, frames, tensor)
+        if refusal.code is Code.LEAF_WRITE:
+            tensor = memory.base_of(tensor)
+        if refusal.code not in (Code.OUT_ARGUMENT, Code.OVERLAPPING_OPERAND):
+            refusal.created_at = self._origin_of(tensor)
+
+    def run_backward(self, run: Callable[..., Any], roots: Any, args: Any, kwargs: Any) -> Any:
+        if self.passes.stack:
+            return super().run_backward(run, roots, args, kwargs)
+        with stacks.unobserved():
+            self._observer.before_backward(tensors_among(roots))
+        self._call = None
+        with self.passes.running(roots, keeps_graph=bool(args[1])) as running, stacks.with_mode(self):
+            results = run(roots, *keeping_graph(args), **kwargs)
+        with stacks.unobserved():
+            unpacked, self._unpacked = self._unpacked, []
+            if not running.backward.keeps_graph:
+                self._free(unpacked, running.backward)
+            self._carriers.note_names(sys._getframe(), self.history.backward_passes)
+            self._observer.after_backward(tensors_among(roots), running.walk.leaves(), results)
+        return results
+
+    def _free(self, saves: list[Save], backward: BackwardPass) -> None:
+        for save in saves:
+            save.freed_by = save.freed_by or backward
+        if not self._keeps_freed:
+            # As in a plain run, the next optimizer step must not find them alive, and copy the weights for them.
+            self.ledger.forget(saves)
+
+    def _unpack(self, save: Save) -> Tensor:
+        if not self.is_attached:
+            return unpack(save)
+        self._unpacked.append(save)
+        faults = self.fault_count
+        tensor = unpack(save)
+        if save.freed_by is not None and faults == self.fault_count:
+            with stacks.unobserved():
+                self.fault_count += 1
+                self.passes.note_stale(save, tensor, "freed", current_node(), blamed=False)
+        return tensor
+
+    def check_content(self, save: Save) -> Tensor:
+        # Some kernels change their own scratch tensors unseen, which is no fault.
+        is_exposed = save.log is not None or memory.is_shared_with_numpy(save.tensor)
+        return super().check_content(save) if is_exposed else save.tensor
+
+    def use_changed(self, save: Save, tensor: Tensor, cause: Cause) -> Tensor:
+        self.fault_count += 1
+        self.passes.note_stale(save, tensor, cause, current_node(), blamed=False)
+        if save.before is None or save.before.values is None:
+            self.faithful = False
+            return tensor
+        return save.before.values.clone()
+
+    def place_of(self, node: Node) -> Place | None:
+        if place := super().place_of(node):
+            return place
+        index = bisect.bisect_right(self._node_places, node._sequence_nr(), key=lambda entry: entry[0])
+        is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        return self._node_places[index - 1][1] if index and not is_custom else None
+
+    def crossings_to(self, node: Node, boundary: int) -> tuple[Crossing, ...]:
+        running = self.passes.stack[-1]
+        return self._carriers.crossings(running.walk, running.roots, node, boundary, self.place_of)
+
+
+def _refund(reference: weakref.ref[Rehearsal], size: int) -> None:
+    if (rehearsal := reference()) is not None:
+        rehearsal._copy_bytes += size
+
+
+def _has_unseen_write(conflict: Conflict) -> bool:
+    is_overwrite = not conflict.code.is_refused_write and conflict.code is not Code.SECOND_BACKWARD
+    return is_overwrite and not any(write.call.operation for write in conflict.writes)
+
+
+def _reuses_graph(conflict: Conflict) -> bool:
+    return conflict.code is Code.SECOND_BACKWARD or bool(conflict.earlier_backwards)
+
+
+def _is_about_the_tensor_itself(func: Any) -> bool:
+    return operations.name_of(func) in ("grad", "grad=", "is_leaf", "_base")
+
+
+def _is_among(tensor: Tensor, args: Any) -> bool:
+    return any(tensor is argument for argument in args)
