@@ -1,0 +1,1 @@
+"""From the facts about a fault to candidate edits. Nothing here runs the user's code."""

@@ -1,0 +1,76 @@
+"""The variables through which an old graph reaches a later step, and the code that detaches them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from inplace_check.rewrites import flow, syntax
+from inplace_check.rewrites.live import Live
+from inplace_check.rewrites.rule import Fault
+from inplace_check.rewrites.staleness import Round
+
+
+def names(fault: Fault, repeat: Round) -> list[str]:
+    """The carriers of all the cell's conflicts that the loop's function can spell, so that one edit serves them all."""
+    scope = getattr(syntax.scope_of(repeat.step), "name", "<module>")
+    if not fault.conflict.carriers:
+        return []
+    found = (carrier for conflict in fault.conflicts for carrier in conflict.carriers if carrier.scope == scope)
+    return list(dict.fromkeys(carrier.name for carrier in found if carrier.name))
+
+
+def container_of(name: str) -> str:
+    """`model.state` for `model.state[0][1]`."""
+    return _split(name)[0]
+
+
+def _split(name: str) -> tuple[str, list[object]]:
+    node, keys = ast.parse(name, mode="eval").body, []
+    while isinstance(node, ast.Subscript):
+        keys.append(getattr(node.slice, "value", None))
+        node = node.value
+    return ast.unparse(node), keys[::-1]
+
+
+def is_renewed(name: str, repeat: Round, fault: Fault) -> bool:
+    """Whether each round gives the variable a new value, as against one made before the loop."""
+    if container_of(name) in flow.set_in(repeat.loop):
+        return True
+    made = (c.made_at for conflict in fault.conflicts for c in conflict.carriers if c.name == name)
+    is_made_inside = any(syntax.is_within(node, repeat.loop) for call in made for node in syntax.frames_of(call))
+    return is_made_inside and not name.isidentifier()
+
+
+def detaching(variables: Sequence[str], near: ast.stmt, live: Live) -> str:
+    """Statements that detach the variables, and all the other items of any container that they are in."""
+    plain = [name for name in variables if name.isidentifier() and not _is_sequence(live.spelled(name, near))]
+    lines = [f"{', '.join(plain)} = {', '.join(f'{name}.detach()' for name in plain)}"] if plain else []
+    for name in variables:
+        if name not in plain:
+            container, keys = _split(name)
+            if any(not isinstance(key, int) for key in keys):
+                last = max(at for at, key in enumerate(keys) if not isinstance(key, int)) + 1
+                container, keys = container + "".join(f"[{key!r}]" for key in keys[:last]), keys[last:]
+            value = live.spelled(container, near)
+            depth = len(keys) or int(_is_sequence(value))
+            is_list = isinstance(value, list) or (value is None and _is_assigned_into(container, near))
+            lines.append(f"{container} = {_detached(container, depth, is_list=is_list)}")
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _is_sequence(value: object) -> bool:
+    return isinstance(value, list | tuple)
+
+
+def _is_assigned_into(container: str, near: ast.stmt) -> bool:
+    stores = (node for node in syntax.find(syntax.module_of(near), ast.Subscript) if isinstance(node.ctx, ast.Store))
+    return any((flow.path_of(node) or "").split(".")[-1] == container.split(".")[-1] for node in stores)
+
+
+def _detached(code: str, depth: int, *, is_list: bool = False) -> str:
+    if depth == 0:
+        return f"{code}.detach()"
+    item = "part" if depth == 1 else "layer" if depth == 2 else f"level_{depth}"
+    items = f"{_detached(item, depth - 1)} for {item} in {code}"
+    return f"[{items}]" if is_list else f"tuple({items})"

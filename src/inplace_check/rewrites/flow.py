@@ -1,0 +1,172 @@
+"""Which statements a loss is made by. A variable here is a name or a dotted path, such as `self.h`."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+import torch
+
+from inplace_check.rewrites import syntax, variables
+from inplace_check.rewrites.live import Live
+
+_GRADIENT_FREE = {
+    *("detach", "item", "numpy", "tolist", "sample", "multinomial", "argmax", "argmin", "argsort", "size", "numel"),
+    *("len", "int", "range", "print", "zeros_like", "ones_like", "rand_like", "randn_like", "zero_grad"),
+}
+_GROWING = ("append", "extend", "insert")
+
+
+def path_of(node: ast.AST | None) -> str | None:
+    """`self.h` for `self.h` and for `self.h[0]`."""
+    if isinstance(node, ast.Subscript):
+        return path_of(node.value)
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name | ast.Attribute):
+        owner = path_of(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def variables_in(node: ast.AST) -> set[str]:
+    """Every variable that the code reads."""
+    return _reads(syntax.walk(node))
+
+
+def gradient_inputs(node: ast.AST) -> set[str]:
+    """The variables to which a gradient may flow from the code."""
+    return _reads(differentiable(node))
+
+
+def _reads(nodes: Iterable[ast.AST]) -> set[str]:
+    named = (node for node in nodes if isinstance(node, ast.Name | ast.Attribute))
+    read = (n for n in named if isinstance(n.ctx, ast.Load) or isinstance(syntax.parent(n), ast.AugAssign))
+    return {path for node in read if (path := path_of(node))}
+
+
+def differentiable(node: ast.AST) -> Iterator[ast.AST]:
+    """Walks the code, but not into `x.detach()`, `x > 0`, `no_grad` blocks and the like."""
+    is_cut = (
+        syntax.callee(node) in _GRADIENT_FREE
+        or isinstance(node, ast.Compare)
+        or (isinstance(node, ast.Attribute) and node.attr in ("data", "shape", "grad", "device", "dtype"))
+        or (isinstance(node, ast.stmt) and variables.gradient_switch(node))
+    )
+    if not is_cut:
+        yield node
+        for child in syntax.children(node):
+            yield from differentiable(child)
+
+
+def _stores(statement: ast.AST) -> Iterator[ast.expr]:
+    for node in syntax.walk(statement):
+        is_store = isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if is_store and isinstance(node, ast.expr) and not syntax.is_deferred(node):
+            yield node
+
+
+def rebound_in(statement: ast.AST) -> set[str]:
+    """The variables that are given another object."""
+    whole = (node for node in _stores(statement) if not isinstance(node, ast.Subscript))
+    return {path for node in whole if not isinstance(syntax.parent(node), ast.AugAssign) and (path := path_of(node))}
+
+
+def grown_in(statement: ast.AST) -> set[str]:
+    calls = (call for call in syntax.find(statement, ast.Call) if syntax.callee(call) in _GROWING)
+    return {path for call in calls if (path := path_of(syntax.receiver(call)))}
+
+
+def set_in(statement: ast.AST) -> set[str]:
+    """The variables that are assigned, assigned into, or appended to."""
+    if isinstance(statement, syntax.Function | ast.ClassDef):
+        return set()
+    return {path for node in _stores(statement) if (path := path_of(node))} | grown_in(statement)
+
+
+def _effect(statement: ast.stmt) -> tuple[set[str], set[str]]:
+    """What the statement surely replaces, and what it takes from earlier statements."""
+    if isinstance(statement, ast.With | ast.For):
+        replaced = rebound_in(statement.target) if isinstance(statement, ast.For) else set()
+        needed = gradient_inputs(statement.iter) if isinstance(statement, ast.For) else set()
+        for inner in statement.body:
+            gone, taken = _effect(inner)
+            needed |= taken - replaced
+            replaced |= gone
+        return replaced, set() if variables.gradient_switch(statement) else needed
+    replaced = rebound_in(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else set()
+    return replaced, set() if variables.without_gradients(statement) else gradient_inputs(statement)
+
+
+def feeding(wanted: set[str], earlier: Iterable[ast.stmt]) -> tuple[list[ast.stmt], set[str]]:
+    """Of statements given latest first: those that make the wanted variables, in order, and what is still wanted."""
+    found = []
+    for statement in earlier:
+        if set_in(statement) & wanted:
+            replaced, needed = _effect(statement)
+            wanted = (wanted - replaced) | needed
+            found.append(statement)
+    return found[::-1], wanted
+
+
+def downstream(origins: Iterable[ast.stmt], statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """The origins, and those of the statements whose results depend on theirs."""
+    origins, found = set(origins), []
+    tainted: set[str] = set()
+    for statement in statements:
+        replaced, needed = _effect(statement)
+        if statement in origins or needed & tainted:
+            tainted |= set_in(statement)
+            found.append(statement)
+        else:
+            tainted -= replaced
+    return found
+
+
+def backward_calls(node: ast.AST) -> list[ast.Call]:
+    return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) == "backward"]
+
+
+def unrolled(block: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """A block's statements. One that trains, such as an inner loop, stands as the statements inside it."""
+    found: list[ast.stmt] = []
+    for statement in block:
+        inner = [child for child in syntax.children(statement) if isinstance(child, ast.stmt)]
+        trains = inner and not isinstance(statement, syntax.Function | ast.ClassDef) and backward_calls(statement)
+        found += unrolled(inner) if trains else [statement]
+    return found
+
+
+def preceding(statement: ast.stmt) -> list[ast.stmt]:
+    """What comes before a statement in its source, latest first, out to the enclosing functions and the top."""
+    found = []
+    for outer in (statement, *syntax.ancestors(statement)):
+        if isinstance(outer, ast.stmt):
+            block = syntax.block_of(outer)
+            found += unrolled(block[: block.index(outer)])[::-1]
+    return found
+
+
+def following(statement: ast.stmt) -> list[ast.stmt]:
+    """What comes after a statement in the same round of its loop, or in its function."""
+    found = []
+    for outer in syntax.enclosing(statement):
+        if isinstance(outer, syntax.Loop) and outer is not statement:
+            break
+        block = syntax.block_of(outer)
+        found += block[block.index(outer) + 1 :]
+    return found
+
+
+def is_trained(variable: ast.expr, live: Live) -> bool:
+    """Whether the user wants this tensor's own gradient: they read its `.grad`, or an optimizer has it."""
+    value = live.value(variable)
+    if isinstance(value, torch.nn.Parameter) or (value is not None and live.is_optimized(value)):
+        return True
+    name = syntax.spelling(variable)
+    for node in syntax.walk(syntax.scope_of(variable)):
+        if isinstance(node, ast.Attribute) and node.attr == "grad" and syntax.spelling(node.value) == name:
+            return True
+        if isinstance(node, ast.Call) and (syntax.callee(node) == "grad" or hasattr(torch.optim, syntax.callee(node))):
+            given = node.args[1:] if syntax.callee(node) == "grad" else node.args
+            if any(name in variables_in(argument) for argument in given):
+                return True
+    return False

@@ -1,0 +1,128 @@
+"""Combining the rules' answers to single conflicts into plans for the whole cell."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from inplace_check.codes import Code
+from inplace_check.rewrites.catalogue import RULES
+from inplace_check.rewrites.layout import Unfit
+from inplace_check.rewrites.rule import Change, Family, Fault, Rank, Rule, family_of
+from inplace_check.rewrites.splices import Splice
+from inplace_check.rewrites.writes import Write
+
+# A fresh tensor in the variable does not help a later write of these kinds.
+_EACH_WRITE_FAILS = (Code.OUT_ARGUMENT, Code.OVERLAPPING_OPERAND)
+
+
+@dataclass(frozen=True)
+class Option:
+    """One way to mend one conflict. `variant` counts the rule's earlier answers; `rewritten` are whole writes."""
+
+    rule: int
+    variant: int
+    rank: Rank
+    changes: tuple[Change, ...]
+    rewritten: frozenset[ast.AST] = frozenset()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`lead` is the rule that was preferred wherever it fits."""
+
+    lead: int
+    rank: Rank
+    changes: tuple[Change, ...]
+    is_complete: bool
+
+    @property
+    def splices(self) -> list[Splice]:
+        return list(dict.fromkeys(splice for change in self.changes for splice in change.splices))
+
+
+def plans_for(faults: Sequence[Fault]) -> Iterator[Plan]:
+    """Distinct plans, the likeliest first."""
+    menus = [options_for(fault) for fault in faults]
+    leads = sorted({(option.rank, option.rule, option.variant) for menu in menus for option in menu})
+    seen: set[frozenset[Splice]] = set()
+    for rank, rule, variant in leads:
+        ordered = [sorted(menu, key=lambda o: (o.rank, o.rule, o.variant) != (rank, rule, variant)) for menu in menus]
+        # Once the first choices have been tried, any of them may be what failed, so the safest fill the gaps.
+        if seen and rank >= Rank.FALLBACK:
+            ordered = [sorted(menu, key=lambda o: (o.rule != rule, o.rank != Rank.FALLBACK)) for menu in ordered]
+        plan = _combine(rule, rank, zip(faults, ordered, strict=True))
+        if (key := frozenset(plan.splices)) not in seen:
+            seen.add(key)
+            yield plan
+
+
+def _combine(lead: int, rank: Rank, menus: Iterable[tuple[Fault, list[Option]]]) -> Plan:
+    changes: list[Change] = []
+    splices: set[Splice] = set()
+    rewritten: set[ast.AST] = set()
+    is_complete = True
+    for fault, menu in sorted(menus, key=lambda pair: not pair[1] or pair[1][0].rule != lead):
+        if fault.writes and all(_is_mended(write, fault, rewritten, changes) for write in fault.writes):
+            continue
+        for option in menu:
+            new = {splice for change in option.changes for splice in change.splices} - splices
+            if not any(one.collides(other) for one in new for other in splices):
+                changes += option.changes if new else ()
+                splices |= new
+                rewritten |= option.rewritten
+                break
+        else:
+            is_complete = False
+    return Plan(lead, rank, tuple(changes), is_complete)
+
+
+def _is_mended(write: Write, fault: Fault, rewritten: set[ast.AST], changes: list[Change]) -> bool:
+    if write.node in rewritten and not fault.saves_in(write.statement):
+        return True
+    return family_of(fault.conflict) is Family.REFUSAL and _is_spared(write, fault, changes)
+
+
+def _is_spared(write: Write, fault: Fault, changes: Iterable[Change]) -> bool:
+    return fault.conflict.code not in _EACH_WRITE_FAILS and any(write.follows(change.rebinds) for change in changes)
+
+
+def options_for(fault: Fault) -> list[Option]:
+    rules = [(number, rule) for number, rule in enumerate(RULES) if family_of(fault.conflict) in rule.mends]
+    options: list[Option] = []
+    for number, rule in rules:
+        if rule.propose:
+            changes = _usable(rule.propose(fault))
+            options += [Option(number, variant, change.rank, (change,)) for variant, change in enumerate(changes)]
+        elif rule.rewrite and fault.writes:
+            for variant, change in enumerate(_usable(rule.rewrite(fault.writes[0], fault))):
+                first = Option(number, variant, change.rank, (change,), frozenset([fault.writes[0].node]))
+                options.append(_with_later_writes(first, fault, [rule, *(other for _, other in rules)]))
+    return sorted(options, key=lambda option: (option.rank, option.rule, option.variant))
+
+
+def _with_later_writes(option: Option, fault: Fault, rules: list[Rule]) -> Option:
+    for write in fault.writes[1:]:
+        if write.node in option.rewritten or _is_spared(write, fault, option.changes):
+            continue
+        taken = [splice for change in option.changes for splice in change.splices]
+        answers = [change for rule in rules if rule.rewrite for change in _usable(rule.rewrite(write, fault))]
+        fitting = [c for c in answers if not any(new.collides(old) for new in c.splices for old in taken)]
+        if not fitting:
+            return dataclasses.replace(option, rank=Rank.LAST)
+        best = min(fitting, key=lambda change: change.rank)
+        changes, rewritten = (*option.changes, best), option.rewritten | {write.node}
+        option = dataclasses.replace(option, rank=max(option.rank, best.rank), changes=changes, rewritten=rewritten)
+    return option
+
+
+def _usable(changes: Iterable[Change]) -> list[Change]:
+    found = []
+    with contextlib.suppress(Unfit):
+        for change in changes:
+            if change.splices and all(splice.source.editable for splice in change.splices):
+                found.append(change)
+    return found

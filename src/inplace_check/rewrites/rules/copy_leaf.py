@@ -1,0 +1,79 @@
+"""Write to a copy of the leaf, under another name.
+
+The leaf keeps its name and gets its `.grad`, and the rest of the computation goes on with the copy.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from inplace_check.codes import Code
+from inplace_check.rewrites import building, flow, layout, syntax, variables
+from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
+from inplace_check.rewrites.rules.copy_before_write import earliest_place
+from inplace_check.rewrites.splices import replace
+
+
+def propose(fault: Fault) -> Iterator[Change]:
+    if fault.conflict.code is not Code.LEAF_WRITE or not fault.writes or not fault.writes[0].target:
+        return
+    write = fault.writes[0]
+    leaf = write.target and variables.base_of(write.target)
+    if not isinstance(leaf, ast.Name | ast.Attribute) or syntax.is_deferred(leaf) or write.is_for_others:
+        return
+    place, name = earliest_place(write, fault), syntax.spelling(leaf)
+    copy = syntax.fresh_name(leaf, name.rpartition(".")[2], f"{name.rpartition('.')[2]}_copy")
+    uses = list(_uses(place, name))
+    if len(uses) > 1:
+        splices = layout.insert_before(place, f"{copy} = {building.called(leaf, 'clone')}")
+        yield Change(
+            "Write to a copy of the leaf",
+            f"`{name}` must keep its values to get a gradient; `{copy}` may be written to, and passes its gradient on.",
+            splices + [splice for use in uses for splice in replace(use, copy)],
+            Rank.BEST if flow.is_trained(leaf, fault.live) else Rank.FALLBACK,
+            leftovers=f"`{name}` keeps its values; the written ones are in `{copy}`.",
+        )
+
+
+def _uses(place: ast.stmt, name: str) -> Iterator[ast.expr]:
+    """Up to the backward pass, but not where the leaf is meant for its gradient."""
+    block = syntax.block_of(place)
+    for statement in block[block.index(place) :]:
+        for node in syntax.walk(statement):
+            if isinstance(node, ast.Name | ast.Attribute) and syntax.spelling(node) == name and not _means_leaf(node):
+                yield node
+        if flow.backward_calls(statement) or name in flow.rebound_in(statement):
+            return
+
+
+def _means_leaf(use: ast.expr) -> bool:
+    calls = (above for above in syntax.ancestors(use) if isinstance(above, ast.Call))
+    is_asked_for = any(
+        syntax.callee(call) in ("grad", "backward") and not syntax.is_within(use, (call.args or [call.func])[0])
+        for call in calls
+    )
+    return is_asked_for or getattr(syntax.parent(use), "attr", "") in ("grad", "requires_grad_", "is_leaf")
+
+
+RULE = Rule(
+    Family.REFUSAL,
+    propose=propose,
+    examples=(
+        Example(
+            "One element of an input is replaced, and the input's gradient is wanted.",
+            setup="x, w = torch.randn(3, requires_grad=True), torch.randn((), requires_grad=True)",
+            before="""
+                x[0] = 2 * w
+                x.square().sum().backward()
+                print(x.grad)
+            """,
+            after="""
+                x_copy = x.clone()
+                x_copy[0] = 2 * w
+                x_copy.square().sum().backward()
+                print(x.grad)
+            """,
+        ),
+    ),
+)

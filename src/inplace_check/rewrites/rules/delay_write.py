@@ -1,0 +1,61 @@
+"""Move the write after the backward pass.
+
+Weights that are clipped, restored, averaged or loaded between forward and backward can usually wait until backward has
+read them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from inplace_check.rewrites import flow, layout, syntax, training
+from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
+
+
+def propose(fault: Fault) -> Iterator[Change]:
+    orders, writes = training.orders(fault), fault.conflict.writes
+    if not orders or not writes or any(write.tracked or write.in_backward for write in writes):
+        return
+    moved = sorted({order.spoiler for order in orders}, key=syntax.start)
+    last = max((order.victim for order in orders), key=syntax.start)
+    block = syntax.block_of(last)
+    if any(statement not in block or fault.saves_in(statement) for statement in moved):
+        return
+    passed = [statement for statement in block[block.index(moved[0]) : block.index(last) + 1] if statement not in moved]
+    made = set().union(*map(flow.set_in, moved))
+    is_awaited = any(flow.variables_in(statement) & made for statement in passed)
+    if any(flow.rebound_in(statement) & flow.variables_in(other) for statement in passed for other in moved):
+        return
+    is_weight = any(save.is_parameter or save.role == "internal" for save in fault.conflict.saves)
+    is_next = not any(flow.set_in(statement) for statement in passed)
+    splices = [splice for statement in moved for splice in layout.remove(statement)]
+    yield Change(
+        "Write after the backward pass",
+        "Backward then reads the values that the forward pass used, and nothing has to be copied.",
+        splices + layout.insert_after(last, "\n".join(map(layout.code_of, moved))),
+        Rank.LAST if is_awaited else Rank.BEST if is_weight else Rank.GOOD if is_next else Rank.LAST,
+    )
+
+
+RULE = Rule(
+    Family.OVERWRITE,
+    propose=propose,
+    examples=(
+        Example(
+            "Weights are clipped through `.data`. PyTorch raises nothing, and the gradients are wrong.",
+            setup="net, x = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), torch.randn(5, 3)",
+            before="""
+                loss = net(x).mean()
+                for p in net.parameters():
+                    p.data.clamp_(-0.1, 0.1)  # as in WGAN
+                loss.backward()
+            """,
+            after="""
+                loss = net(x).mean()
+                loss.backward()
+                for p in net.parameters():
+                    p.data.clamp_(-0.1, 0.1)  # as in WGAN
+            """,
+        ),
+    ),
+)

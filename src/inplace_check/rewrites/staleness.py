@@ -1,0 +1,163 @@
+"""Where a loss's history crosses from before a step to after it."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from inplace_check.rewrites import flow, syntax, training
+from inplace_check.rewrites.rule import Family, Fault, family_of
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """`old` statements made part of the loss before `boundary`, and `new` ones the rest after it. Both are in order.
+
+    The boundary is a step in the same round (`order`), the start of the loop (`invariant`), or the step of the
+    round before (`carried`). `names` are the variables that cross it, and `spoiled` the statements that saved.
+    """
+
+    kind: Literal["order", "invariant", "carried"]
+    backward: ast.AST
+    boundary: ast.stmt
+    old: Sequence[ast.stmt]
+    new: Sequence[ast.stmt]
+    names: set[str]
+    spoiled: Sequence[ast.stmt]
+    is_recurrent: bool = False
+
+    @property
+    def stale(self) -> list[ast.stmt]:
+        return flow.downstream(self.spoiled, self.old)
+
+    @property
+    def stale_names(self) -> list[str]:
+        """Those of `names` that lead to a save, in the order in which they were made."""
+        stale = set(self.stale)
+        leading = (name for name in self.names if stale & set(flow.feeding({name}, self.old[::-1])[0][-1:]))
+        return sorted(leading, key=lambda name: (self.old.index(self.last_maker(name)), name))
+
+    def last_maker(self, name: str) -> ast.stmt:
+        return next(statement for statement in reversed(self.old) if name in flow.set_in(statement))
+
+
+@dataclass(frozen=True)
+class Round:
+    """The loop, or the optimizer's closure, in which a backward pass and a step repeat."""
+
+    loop: syntax.Loop | syntax.Function
+    backward: ast.AST
+    step: ast.stmt
+
+
+def rounds(fault: Fault) -> Iterator[Round]:
+    spoiling = [node for call in training.spoilers(fault) for node in syntax.frames_of(call)]
+    for needed in fault.conflict.needed_at:
+        frames = syntax.frames_of(needed)
+        for frame in frames:
+            inside = ((loop, node) for loop in syntax.loops_round(frame) for node in spoiling)
+            if found := next(((loop, node) for loop, node in inside if syntax.is_within(node, loop)), None):
+                yield Round(found[0], frame, _last_step(found[1], found[0], fault))
+            elif isinstance(scope := syntax.scope_of(frame), syntax.Function) and frame is frames[0]:
+                yield Round(scope, frame, syntax.statement_of(frame))
+
+
+def _last_step(spoiler: ast.AST, loop: ast.stmt, fault: Fault) -> ast.stmt:
+    """The whole update by hand, or the optimizer step that follows the backward pass which freed the graph."""
+    outer = [statement for statement in syntax.enclosing(spoiler) if loop in syntax.ancestors(statement)]
+    own = next((s for s in reversed(outer) if not flow.backward_calls(s) and not isinstance(s, ast.If)), outer[0])
+    steps = [later for later in flow.following(own) if training.optimizer_stepped(later, fault.live)]
+    return steps[-1] if steps and isinstance(steps[-1], ast.Expr) else own
+
+
+def crossings(fault: Fault) -> list[Crossing]:
+    """For each backward pass that fails, the first way in which it reaches the save."""
+    found: dict[ast.AST, Crossing] = {}
+    for order in training.orders(fault):
+        frames = (node for call in fault.conflict.needed_at for node in syntax.frames_of(call))
+        backward = next(node for node in frames if syntax.is_within(node, order.victim))
+        past = _past(backward, fault)
+        cut = next((at for at, statement in enumerate(past) if syntax.is_within(statement, order.spoiler)), None)
+        if cut is not None and (crossing := _cross("order", backward, order.spoiler, past, cut, fault)):
+            found.setdefault(backward, crossing)
+    for repeat in rounds(fault):
+        if repeat.backward not in found and (crossing := _carried(repeat, fault) or _invariant(repeat, fault)):
+            found[repeat.backward] = crossing
+    return list(found.values())
+
+
+def _past(backward: ast.AST, fault: Fault) -> list[ast.stmt]:
+    """Latest first, and on into the earlier cells in which the forward pass began."""
+    own = syntax.module_of(backward)
+    outermost = (syntax.frames_of(save.call)[-1:] for conflict in fault.conflicts for save in conflict.saves)
+    cells = dict.fromkeys(syntax.module_of(node) for nodes in outermost for node in nodes)
+    earlier = [statement for cell in cells if cell is not own for statement in flow.unrolled(cell.body)]
+    return flow.preceding(syntax.statement_of(backward)) + earlier[::-1]
+
+
+def _invariant(repeat: Round, fault: Fault) -> Crossing | None:
+    past = _past(repeat.backward, fault)
+    cut = sum(syntax.is_within(statement, repeat.loop) for statement in past)
+    changing = flow.rebound_in(repeat.loop) | set(syntax.parameters(repeat.loop))
+    return _cross("invariant", repeat.backward, repeat.loop, past, cut, fault, changing)
+
+
+def _carried(repeat: Round, fault: Fault) -> Crossing | None:
+    if isinstance(repeat.loop, syntax.Function):
+        return None
+    within = [s for s in flow.preceding(syntax.statement_of(repeat.backward)) if syntax.is_within(s, repeat.loop)]
+    before = flow.unrolled(repeat.loop.body)[::-1]
+    cut = next((at for at, statement in enumerate(before) if syntax.is_within(repeat.step, statement)), 0)
+    crossing = _cross("carried", repeat.backward, before[cut], within + before, len(within) + cut, fault)
+    if crossing is None:
+        return None
+    names = set(crossing.stale_names)
+    _, one_round_earlier = flow.feeding(names, before[cut:] + before[:cut])
+    return dataclasses.replace(crossing, is_recurrent=bool(names & one_round_earlier))
+
+
+def _cross(
+    kind: Literal["order", "invariant", "carried"],
+    backward: ast.AST,
+    boundary: ast.stmt,
+    past: list[ast.stmt],
+    cut: int,
+    fault: Fault,
+    changing: frozenset[str] | set[str] = frozenset(),
+) -> Crossing | None:
+    new, names = flow.feeding(training.loss_inputs(backward), past[:cut])
+    old, _ = flow.feeding(names - changing, past[cut:])
+    if not any(map(fault.saves_in, old)):
+        return None
+    alike = [Fault(other, (), fault.live) for other in fault.conflicts if family_of(other) is Family.STALE_GRAPH]
+    spoiled = [statement for statement in old if any(other.saves_in(statement) for other in (fault, *alike))]
+    return Crossing(kind, backward, boundary, old, new, names - changing, spoiled)
+
+
+def has_fresh_path(crossing: Crossing, fault: Fault) -> bool:
+    """Whether the loss also calls anew what made an old value, as PPO calls its policy. Old values are then data."""
+    frames = (node for conflict in fault.conflicts for save in conflict.saves for node in syntax.frames_of(save.call))
+    savers = {syntax.spelling(n.func) for n in frames if isinstance(n, ast.Call) and _is_in(n, crossing.spoiled)}
+    fresh = [node for part in (*crossing.new, crossing.backward) for node in flow.differentiable(part)]
+    calls = [node for node in fresh if isinstance(node, ast.Call)]
+    if any(syntax.spelling(call.func) in savers and not _is_library_function(call, fault) for call in calls):
+        return True
+    owner = training.owner_of(syntax.statement_of(crossing.backward), fault)
+    used = set().union(*(fault.live.parameters_used(statement) for statement in crossing.old))
+    return bool(owner and owner.parameters and used and not used & owner.parameters)
+
+
+def _is_in(node: ast.AST, statements: Sequence[ast.stmt]) -> bool:
+    return any(syntax.is_within(node, statement) for statement in statements)
+
+
+def _is_library_function(call: ast.Call, fault: Fault) -> bool:
+    is_method = syntax.receiver(call) is not None and fault.live.value(call.func) is None
+    return is_method and (
+        hasattr(torch.Tensor, syntax.callee(call)) or hasattr(torch.nn.functional, syntax.callee(call))
+    )

@@ -1,0 +1,206 @@
+"""Finding one's way in a source's syntax tree. Nodes reached through `tree_of` know their parent and their source."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+from collections.abc import Iterator
+from typing import TypeVar
+
+from inplace_check.facts import Call
+from inplace_check.sources.text import Source, Span
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Loop = ast.For | ast.AsyncFor | ast.While
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+N = TypeVar("N", bound=ast.AST)
+
+
+def tree_of(source: Source) -> ast.Module | None:
+    tree = source.tree
+    if tree is not None and "_source" not in vars(tree):
+        starts = [0, *itertools.accumulate(len(line) + 1 for line in source.python_lines)]
+        vars(tree).update(_source=source, _line_starts=starts)
+        for node in ast.walk(tree):
+            for child in children(node):
+                vars(child)["_parent"] = node
+    return tree
+
+
+def children(node: ast.AST) -> Iterator[ast.AST]:
+    """Leaves out operators and contexts, of which Python shares one instance among all trees."""
+    return (child for child in ast.iter_child_nodes(node) if child._fields or child._attributes)
+
+
+def walk(node: ast.AST) -> Iterator[ast.AST]:
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        yield node
+        pending.extend(reversed(list(children(node))))
+
+
+def find(node: ast.AST, kind: type[N]) -> Iterator[N]:
+    return (found for found in walk(node) if isinstance(found, kind))
+
+
+def locate(span: Span | None) -> ast.AST | None:
+    """The smallest expression or statement that holds the span."""
+    if span is None or (tree := tree_of(span.source)) is None or span.end_line > len(span.source.python_lines):
+        return None
+    starts = vars(tree)["_line_starts"]
+    first, last = starts[span.line - 1] + span.column, starts[span.end_line - 1] + span.end_column
+
+    def within(node: ast.AST) -> ast.AST | None:
+        for child in children(node):
+            if not isinstance(child, ast.expr | ast.stmt):
+                if found := within(child):
+                    return found
+            elif child.lineno <= span.line <= (child.end_lineno or 0) and start(child) <= first and last <= end(child):
+                return within(child) or child
+        return None
+
+    return within(tree)
+
+
+def frames_of(call: Call | None) -> list[ast.AST]:
+    """What each of the user's frames was running, innermost first."""
+    return [node for span in (call.frames if call else ()) if (node := locate(span))]
+
+
+def parent(node: ast.AST) -> ast.AST | None:
+    return vars(node).get("_parent")
+
+
+def ancestors(node: ast.AST) -> Iterator[ast.AST]:
+    above = parent(node)
+    while above is not None:
+        yield above
+        above = parent(above)
+
+
+def is_within(node: ast.AST, outer: ast.AST) -> bool:
+    return node is outer or outer in ancestors(node)
+
+
+def module_of(node: ast.AST) -> ast.Module:
+    *_, top = node, *ancestors(node)
+    assert isinstance(top, ast.Module)
+    return top
+
+
+def source_of(node: ast.AST) -> Source:
+    return vars(module_of(node))["_source"]
+
+
+def statement_of(node: ast.AST) -> ast.stmt:
+    return next(found for found in (node, *ancestors(node)) if isinstance(found, ast.stmt))
+
+
+def scope_of(node: ast.AST) -> Function | ast.Module:
+    return next(found for found in ancestors(node) if isinstance(found, Function | ast.Module))
+
+
+def enclosing(node: ast.AST) -> list[ast.stmt]:
+    """The statements round a node within its function, innermost first, starting with its own."""
+    inside = itertools.takewhile(lambda above: not isinstance(above, Function), ancestors(node))
+    return [found for found in (node, *inside) if isinstance(found, ast.stmt)]
+
+
+def loops_round(node: ast.AST) -> list[Loop]:
+    return [found for found in enclosing(node)[1:] if isinstance(found, Loop)]
+
+
+def is_deferred(node: ast.AST) -> bool:
+    """In a lambda or a comprehension, whose variables a neighbouring statement cannot see."""
+    inside = itertools.takewhile(lambda above: not isinstance(above, ast.stmt), ancestors(node))
+    return any(isinstance(above, ast.Lambda | Comprehension) for above in inside)
+
+
+def block_of(statement: ast.stmt) -> list[ast.stmt]:
+    above = parent(statement)
+    blocks = (getattr(above, name, ()) for name in ("body", "orelse", "finalbody"))
+    return next(block for block in blocks if isinstance(block, list) and statement in block)
+
+
+def side_by_side(first: Call, second: Call) -> tuple[ast.stmt, ast.stmt] | None:
+    """The two statements of one block that lead to these calls, in the innermost function that runs both."""
+    for one, other in itertools.product(frames_of(first), frames_of(second)):
+        if scope_of(one) is scope_of(other):
+            for left, right in itertools.product(enclosing(one), enclosing(other)):
+                if left is not right and parent(left) is parent(right) and right in block_of(left):
+                    return left, right
+    return None
+
+
+def offset(node: ast.AST, line: int, utf8_column: int) -> int:
+    top = vars(module_of(node))
+    return top["_line_starts"][line - 1] + top["_source"].characters(line, utf8_column)
+
+
+def start(node: ast.AST) -> int:
+    return offset(node, vars(node)["lineno"], vars(node)["col_offset"])
+
+
+def end(node: ast.AST) -> int:
+    return offset(node, vars(node)["end_lineno"], vars(node)["end_col_offset"])
+
+
+def text(node: ast.AST) -> str:
+    return source_of(node).python[start(node) : end(node)]
+
+
+def spelling(node: ast.AST) -> str:
+    """The code without its layout, for comparing and for prose."""
+    return node.id if isinstance(node, ast.Name) else ast.unparse(node)
+
+
+def callee(node: ast.AST | None) -> str:
+    """The last name of what a call calls: `relu` for `F.relu(x)` and `x.relu()`. Empty for anything else."""
+    if not isinstance(node, ast.Call):
+        return ""
+    return getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+
+
+def receiver(node: ast.AST | None) -> ast.expr | None:
+    """`x` in `x.f()`."""
+    return node.func.value if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else None
+
+
+def keyword(call: ast.Call, name: str) -> ast.keyword | None:
+    return next((given for given in call.keywords if given.arg == name), None)
+
+
+def is_constant(node: ast.AST | None, value: object) -> bool:
+    return isinstance(node, ast.Constant) and node.value is value
+
+
+def is_number(node: ast.AST) -> bool:
+    if isinstance(node, ast.UnaryOp):
+        return is_number(node.operand)
+    return isinstance(node, ast.Constant) or callee(node) == "float"
+
+
+def is_variable(node: ast.AST) -> bool:
+    """A name, or a chain of attributes and items from one: something to which one can assign."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return isinstance(node, ast.Name)
+
+
+def indices(subscript: ast.Subscript) -> list[ast.expr]:
+    return subscript.slice.elts if isinstance(subscript.slice, ast.Tuple) else [subscript.slice]
+
+
+def parameters(scope: ast.AST) -> list[str]:
+    if not isinstance(scope, Function):
+        return []
+    return [argument.arg for argument in (*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs)]
+
+
+def fresh_name(node: ast.AST, *wanted: str) -> str:
+    """The first of these names that the node's function does not use."""
+    scope = scope_of(node)
+    taken = {name.id for name in ast.walk(scope) if isinstance(name, ast.Name)} | set(parameters(scope))
+    numbered = (f"{wanted[-1]}_{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain(wanted, numbered) if name not in taken)

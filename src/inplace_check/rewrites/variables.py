@@ -1,0 +1,143 @@
+"""Where a variable is set and read, and which expressions share its memory."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+
+from inplace_check.rewrites import syntax
+
+_VIEW_ATTRIBUTES = {"T", "mT", "H", "mH", "data", "real", "imag"}
+_VIEW_METHODS = {
+    *("view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "ravel", "squeeze", "unsqueeze"),
+    *("t", "transpose", "permute", "movedim", "swapaxes", "expand", "expand_as", "broadcast_to", "unfold"),
+    *("narrow", "select", "diagonal", "chunk", "split", "unbind", "tensor_split"),
+    *("detach", "numpy", "contiguous", "to", "cpu", "cuda", "float", "double", "long"),
+}
+_WRAPPERS = {"from_numpy", "as_tensor", "asarray"}
+
+
+def occurrences(scope: ast.AST, name: str) -> list[ast.Name]:
+    """In the order of the text, with those in inner functions that do not have a variable of that name."""
+    if "_names" not in vars(scope):
+        index = vars(scope)["_names"] = defaultdict(list)
+        for node in syntax.find(scope, ast.Name):
+            index[node.id].append(node)
+    found = vars(scope)["_names"].get(name, [])
+    return sorted((node for node in found if not _is_shadowed(node, scope)), key=syntax.start)
+
+
+def _is_shadowed(name: ast.Name, scope: ast.AST) -> bool:
+    own = syntax.scope_of(name)
+    return own is not scope and is_local(own, name.id)
+
+
+def is_local(scope: ast.AST, name: str) -> bool:
+    if isinstance(scope, ast.Module) or any(name in node.names for node in syntax.find(scope, ast.Global)):
+        return False
+    stored = (node for node in occurrences(scope, name) if isinstance(node.ctx, ast.Store))
+    return name in syntax.parameters(scope) or any(syntax.scope_of(node) is scope for node in stored)
+
+
+def can_rebind(variable: ast.expr) -> bool:
+    """Assigning to a name of an outer scope would make a new local one."""
+    scope = syntax.scope_of(variable)
+    if syntax.is_deferred(variable) or not syntax.is_variable(variable):
+        return False
+    return not isinstance(variable, ast.Name) or isinstance(scope, ast.Module) or is_local(scope, variable.id)
+
+
+def bindings(scope: ast.AST, name: str) -> list[ast.Name]:
+    """Where the name is given another object. `x += y` keeps the object."""
+    stored = (node for node in occurrences(scope, name) if isinstance(node.ctx, ast.Store))
+    return [node for node in stored if not isinstance(syntax.parent(node), ast.AugAssign)]
+
+
+def assigned_value(target: ast.expr) -> ast.expr | None:
+    """`b` for `y` in `y = b` and in `x, y = a, b`."""
+    above = syntax.parent(target)
+    if isinstance(above, ast.Assign | ast.AnnAssign):
+        return above.value
+    if isinstance(above, ast.Tuple | ast.List):
+        whole = assigned_value(above)
+        if isinstance(whole, ast.Tuple | ast.List) and len(whole.elts) == len(above.elts):
+            return whole.elts[above.elts.index(target)]
+    return None
+
+
+def last_binding(name: ast.Name) -> ast.Name | None:
+    """The nearest one above this use."""
+    statement = syntax.statement_of(name)
+    earlier = (node for node in bindings(syntax.scope_of(name), name.id) if syntax.start(node) < syntax.start(name))
+    return next((node for node in reversed(list(earlier)) if syntax.statement_of(node) is not statement), None)
+
+
+def last_value(name: ast.expr) -> ast.expr | None:
+    binding = last_binding(name) if isinstance(name, ast.Name) else None
+    return assigned_value(binding) if binding else None
+
+
+def origin_of(name: ast.expr) -> ast.expr | None:
+    """Like `last_value`, but all of `x.chunk(2)` for `a` in `a, b = x.chunk(2)`."""
+    binding = last_binding(name) if isinstance(name, ast.Name) else None
+    return binding and (assigned_value(binding) or getattr(syntax.statement_of(binding), "value", None))
+
+
+def is_read_after(statement: ast.stmt, name: str) -> bool:
+    """Whether the value that the name has after this statement may be read, in a loop's next round too."""
+    scope = syntax.scope_of(statement)
+    found = occurrences(scope, name)
+    rebound = bindings(scope, name)
+    if any(node not in rebound and syntax.start(node) >= syntax.end(statement) for node in found):
+        return True
+    for loop in syntax.loops_round(statement):
+        first = next((node for node in found if syntax.is_within(node, loop)), None)
+        if first is not None and first not in rebound:
+            return True
+        if first is not None:
+            break
+    return False
+
+
+def viewed(node: ast.AST | None) -> ast.expr | None:
+    """`x` for `x[0]`, `x.T`, `x.view(-1)` and the like, whose result may share the memory of `x`."""
+    if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in _VIEW_ATTRIBUTES):
+        return node.value
+    if isinstance(node, ast.Call) and syntax.callee(node) in _WRAPPERS and node.args:
+        return node.args[0]
+    return syntax.receiver(node) if syntax.callee(node) in _VIEW_METHODS else None
+
+
+def base_of(node: ast.expr) -> ast.expr:
+    while (inner := viewed(node)) is not None:
+        node = inner
+    return node
+
+
+def lineage(node: ast.expr) -> list[ast.expr]:
+    """The variables of which this one is a view or another name, nearest first, as far as its function shows."""
+    found: list[ast.expr] = []
+    while (value := origin_of(node)) is not None and syntax.is_variable(node := base_of(value)):
+        found.append(node)
+    return found
+
+
+def is_argument(node: ast.expr) -> bool:
+    """Whether the variable is, or is a view of, something that the function's caller passed."""
+    origin = [node, *lineage(node)][-1]
+    is_parameter = isinstance(origin, ast.Name) and origin.id in syntax.parameters(syntax.scope_of(node))
+    return is_parameter and isinstance(origin, ast.Name) and last_binding(origin) is None
+
+
+def gradient_switch(statement: ast.stmt) -> str | None:
+    """`no_grad` or `inference_mode`, if the statement is a `with` block that uses one."""
+    names = [syntax.callee(item.context_expr) for item in statement.items] if isinstance(statement, ast.With) else []
+    return next((name for name in names if name in ("no_grad", "inference_mode")), None)
+
+
+def without_gradients(node: ast.AST) -> ast.stmt | None:
+    """The outermost `with torch.no_grad():` round the node, or its function if that is decorated so."""
+    scope = syntax.scope_of(node)
+    if isinstance(scope, syntax.Function) and any(syntax.callee(call) == "no_grad" for call in scope.decorator_list):
+        return scope
+    return next((block for block in reversed(syntax.enclosing(node)) if gradient_switch(block)), None)
