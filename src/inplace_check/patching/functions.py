@@ -37,15 +37,14 @@ class Swap:
 
 def swaps_for(original: Source, edited: Source, objects: Reachable) -> list[Swap]:
     """Unedited functions are included, because their lines may have moved."""
-    functions = [function for function in objects.of_type(FunctionType) if _is_from(function.__code__, original)]
-    if not functions or original.tree is None:
+    if original.tree is None or edited.tree is None:
         return []
     olds, news = _by_name(compiled(original)), _by_name(compiled(edited))
     swaps = []
-    for function in functions:
+    for function in objects.of_type(FunctionType):
         live = function.__code__
         namesakes, successors = olds[live.co_qualname], news[live.co_qualname]
-        if not namesakes or not successors:
+        if not (namesakes and successors and _is_from(live, original)):
             continue
         old = min(namesakes, key=lambda code: _distance(code, live))
         if len(namesakes) == len(successors):

@@ -32,7 +32,7 @@ class Overrides:
         owner: Any = sys.modules.get(module)
         for step in owners:
             owner = getattr(owner, step, None)
-        if hasattr(owner, attribute):
+        if owner is not None and hasattr(owner, attribute):
             self.replace(owner, attribute, replacement)
 
     def replace(self, owner: Any, attribute: str, replacement: Callable[..., Any]) -> None:

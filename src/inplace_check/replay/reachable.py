@@ -69,13 +69,15 @@ class Reachable:
         self._parents: dict[int, tuple[Any, Any]] = {}
         self._attribute_tables: set[int] = set()
         self._queue: collections.deque[Any] = collections.deque()
+        # These come last, so that a parameter's path goes through its model.
+        self._optimizers: collections.deque[Any] = collections.deque()
         self._users_names = {namespace.get("__name__"), "__main__", *self.modules}
         with internals.unwatched():
             for roots in (self._globals(), self._other_roots(extra_roots)):
                 for root in roots:
                     self._find(root, None, None)
-                while self._queue:
-                    self._visit(self._queue.popleft())
+                while self._queue or self._optimizers:
+                    self._visit((self._queue or self._optimizers).popleft())
                     tick()
 
     def __contains__(self, value: Any) -> bool:
@@ -132,7 +134,7 @@ class Reachable:
         if type(value) not in ATOMS and id(value) not in self._parents:
             self._parents[id(value)] = parent, key
             self._by_type[type(value)].append(value)
-            self._queue.append(value)
+            (self._optimizers if issubclass(type(value), torch.optim.Optimizer) else self._queue).append(value)
 
     def _find_all(self, values: Iterable[Any], parent: Any) -> None:
         for value in values:

@@ -21,14 +21,14 @@ Subject = Literal["passes", "loss", "gradient", "parameter", "tensor", "number"]
 
 @dataclass(frozen=True)
 class Difference:
-    """`backward_pass` counts from 1, and is None for a variable. `is_new`: the run itself made that variable."""
+    """`backward_pass` counts from 1, and is None for a variable. `is_temporary` is the variable's."""
 
     subject: Subject
     name: str | None
     match: Match
     gap: float
     backward_pass: int | None = None
-    is_new: bool = False
+    is_temporary: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Comparison:
     def match(self) -> Match:
         return max((difference.match for difference in self.differences), default=Match.SAME)
 
-    def evidence(self) -> Evidence:
-        return Evidence(self.passes, self.losses, self.gradients, self.variables, self.largest_gap)
+    def evidence(self, seconds: float) -> Evidence:
+        return Evidence(self.passes, self.losses, self.gradients, self.variables, self.largest_gap, seconds)
 
     def note(self, subject: Subject, name: str | None, gap: float, match: Match, **where: int | bool) -> None:
         if gap < math.inf:
@@ -94,13 +94,9 @@ def lost_gradients(trial: Trial, reference: Trial, allowances: Allowances) -> li
         if leaf.name or leaf.shape not in allowances.scratch_shapes
     ]
     for path, variable in reference.variables.items():
+        is_dropped = variable.role == "gradient" and path not in trial.variables
         owner = trial.variables.get(path.removesuffix(".grad"))
-        if (
-            variable.role == "gradient"
-            and path not in trial.variables
-            and owner
-            and not _is_scratch(variable, allowances)
-        ):
+        if is_dropped and owner and not (owner.has_history and _is_scratch(variable, allowances)):
             lost.append(path.removesuffix(".grad"))
     return lost
 
@@ -178,7 +174,7 @@ def _compare_variables(comparison: Comparison, trial: Trial, reference: Trial) -
         match = match_at(gap, expected.value.dtype)
         if expected.role == "gradient" and path.removesuffix(".grad") in noise:
             match = min(match, Match.NEARLY)
-        comparison.note(expected.role, path, gap, match, is_new=expected.is_new and found is not None)
+        comparison.note(expected.role, path, gap, match, is_temporary=expected.is_temporary and found is not None)
     roots = {variable.root for variable in reference.variables.values()}
     for path, extra in trial.variables.items():
         if path not in reference.variables and extra.root in roots and _is_gained(path, extra, reference, comparison):
@@ -200,5 +196,8 @@ def _pairs(trial: Trial, reference: Trial, allowances: Allowances) -> Iterator[t
         if path in allowances.unsteady or (expected.root in allowances.loop_names and expected.role != "number"):
             continue
         if found is None and expected.role == "gradient" and _is_scratch(expected, allowances):
-            continue
+            # A leaf that has become a step of the computation passes its gradient on.
+            owner = trial.variables.get(path.removesuffix(".grad"))
+            if owner and owner.has_history:
+                continue
         yield path, expected, found

@@ -1,12 +1,14 @@
-"""The rules by which a candidate's trial earns a label."""
+"""The rules by which a candidate earns a label."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
 from inplace_check.facts import Candidate
-from inplace_check.patching.changes import Change
+from inplace_check.patching.changes import Change, changes_of
 from inplace_check.replay.budget import Budget
+from inplace_check.replay.compiling import filename_of
 from inplace_check.verification import sentences
 from inplace_check.verification.comparison import Comparison, lost_gradients
 from inplace_check.verification.reference import Reference
@@ -15,49 +17,106 @@ from inplace_check.verification.values import Match
 from inplace_check.verification.verdict import Verdict
 
 
-def label(
-    candidate: Candidate, trial: Trial, reference: Reference, not_run: Sequence[Change], budget: Budget
-) -> Verdict:
-    if trial.diagnoses:
-        return Verdict(None, sentences.STILL_FAULTY, tuple(diagnosis.conflict for diagnosis in trial.diagnoses))
-    if trial.ending.kind == "error" and trial.ending != reference.trial.ending:
-        return Verdict(None, sentences.raises(trial.ending))
-    if not reference.trial.faithful:
-        return Verdict("unverified", sentences.OUT_OF_MEMORY)
-    if reference.loss_is_nan:
-        return Verdict("unverified", sentences.NOT_A_NUMBER)
-    if "out of time" in (trial.ending.kind, reference.trial.ending.kind):
-        return Verdict("unverified", sentences.out_of_time(budget))
-    if trial.ending != reference.trial.ending:
-        return Verdict("unverified", sentences.ends_elsewhere(trial, reference.trial, budget))
-    verdict = _by_results(candidate, trial, reference, budget)
-    if verdict.safety is not None and not_run:
-        return Verdict("unverified", sentences.not_run(not_run[0]))
-    if verdict.safety is not None and _gradients_were_out_of_reach(reference):
-        return Verdict("unverified", sentences.no_backward(reference.trial.ending, budget))
-    return verdict
+class Hearing:
+    """The edited code runs plainly first, under PyTorch's own check, which is quick and is what the user will do.
+
+    If that matches the reference, no fault is left. Otherwise it runs under the recorder too, which finds what is.
+    """
+
+    def __init__(self, candidate: Candidate, reference: Reference, budget: Budget) -> None:
+        self._candidate, self._reference, self._budget = candidate, reference, budget
+        self._plain = reference.try_out(candidate, plain=True)
+
+    @cached_property
+    def not_run(self) -> list[Change]:
+        candidate = self._candidate
+        changes = [change for source in candidate.sources for change in changes_of(source, candidate.settings)]
+        # A plain run shows no lines past an error, nor inside TorchScript.
+        if missed := _not_run_in(self._plain, changes):
+            return _not_run_in(self._recorded, missed)
+        return []
+
+    def verdict(self) -> Verdict:
+        plain, expected = self._plain, self._reference.trial
+        ends_alike = plain.ending == expected.ending
+        is_settled = ends_alike and not self._reference.has_silent_fault and self._comparison.match is Match.SAME
+        if not is_settled and (diagnoses := self._recorded.diagnoses):
+            return Verdict(None, sentences.STILL_FAULTY, tuple(diagnosis.conflict for diagnosis in diagnoses))
+        if plain.ending.kind == "error" and not ends_alike:
+            return Verdict(None, sentences.raises(plain.ending))
+        if doubt := self._doubt_about_the_runs():
+            return Verdict("unverified", doubt)
+        verdict = self._by_results()
+        if verdict.safety is not None and (doubt := self._doubt_about_the_coverage()):
+            return Verdict("unverified", doubt)
+        if verdict.safety is not None and self._reference.earlier:
+            return replace(verdict, reason=f"{verdict.reason} {sentences.started_from(self._reference.earlier)}")
+        return verdict
+
+    @cached_property
+    def _recorded(self) -> Trial:
+        return self._reference.try_out(self._candidate)
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        return self._reference.compare(self._plain)
+
+    def _doubt_about_the_runs(self) -> str | None:
+        expected = self._reference.trial
+        if not expected.faithful:
+            return sentences.OUT_OF_MEMORY
+        if self._reference.loss_is_nan:
+            return sentences.NOT_A_NUMBER
+        if "out of time" in (self._plain.ending.kind, expected.ending.kind):
+            return sentences.out_of_time(self._budget)
+        if self._plain.ending != expected.ending:
+            return sentences.ends_elsewhere(self._plain, expected, self._budget)
+        return None
+
+    def _doubt_about_the_coverage(self) -> str | None:
+        expected = self._reference.trial
+        if self.not_run:
+            return sentences.not_run(self.not_run[0])
+        if "_recorded" in vars(self) and self._recorded.ending.kind == "out of time":
+            return sentences.out_of_time(self._budget)
+        if expected.pass_count or expected.ending.kind == "completed":
+            return None
+        # Values alone are proof for a write that PyTorch refused in a loop that never calls backward.
+        is_refusal = all(conflict.code.is_refused_write for conflict in self._reference.conflicts)
+        return (
+            None
+            if is_refusal and expected.ending.kind == "bounded"
+            else sentences.no_backward(expected.ending, self._budget)
+        )
+
+    def _by_results(self) -> Verdict:
+        comparison, reference, predicts = self._comparison, self._reference, self._candidate.predicts
+        evidence = comparison.evidence(self._plain.seconds)
+        if comparison.match is Match.SAME:
+            return Verdict("same-results", sentences.same(comparison, reference.trial, self._budget), evidence=evidence)
+        if names := lost_gradients(self._plain, reference.trial, reference.allowances):
+            return Verdict(None, sentences.lost(names))
+        if comparison.match is Match.NEARLY:
+            return Verdict("unverified", sentences.nearly(comparison), evidence=evidence)
+        differences = comparison.differences
+        if predicts and not _first_forward_differs(comparison):
+            only_leftovers = all(difference.subject in ("tensor", "number") for difference in differences)
+            reason = sentences.changes_behavior(predicts, comparison)
+            return Verdict("changes-behavior", reason, evidence=evidence, only_leftovers=only_leftovers)
+        if all(difference.subject == "tensor" and difference.is_temporary for difference in differences):
+            # An alias of the written tensor, made by the cell, that no later computation reads.
+            return Verdict("changes-behavior", sentences.differs(comparison), evidence=evidence, only_leftovers=True)
+        noise = reference.against_itself.differences
+        if unsteady := [difference for difference in noise if difference.subject not in ("tensor", "number")]:
+            return Verdict("unverified", sentences.unsteady(unsteady[0]))
+        return Verdict(None, sentences.FIRST_FORWARD_DIFFERS if predicts else sentences.differs(comparison))
 
 
-def _by_results(candidate: Candidate, trial: Trial, reference: Reference, budget: Budget) -> Verdict:
-    comparison = reference.compare(trial)
-    evidence = comparison.evidence()
-    if comparison.match is Match.SAME:
-        return Verdict("same-results", sentences.same(comparison, reference.trial, budget), evidence=evidence)
-    if names := lost_gradients(trial, reference.trial, reference.allowances):
-        return Verdict(None, sentences.lost(names))
-    if comparison.match is Match.NEARLY:
-        return Verdict("unverified", sentences.nearly(comparison), evidence=evidence)
-    only_leftovers = all(difference.subject in ("tensor", "number") for difference in comparison.differences)
-    if candidate.predicts and not _first_forward_differs(comparison):
-        reason = sentences.changes_behavior(candidate.predicts, comparison)
-        return Verdict("changes-behavior", reason, evidence=evidence, only_leftovers=only_leftovers)
-    if all(difference.subject == "tensor" and difference.is_new for difference in comparison.differences):
-        # The cell's own temporaries: an alias of the written tensor that no later computation reads.
-        return Verdict("changes-behavior", sentences.differs(comparison), evidence=evidence, only_leftovers=True)
-    noise = reference.against_itself.differences
-    if unsteady := [difference for difference in noise if difference.subject not in ("tensor", "number")]:
-        return Verdict("unverified", sentences.unsteady(unsteady[0]))
-    return Verdict(None, sentences.FIRST_FORWARD_DIFFERS if candidate.predicts else sentences.differs(comparison))
+def _not_run_in(trial: Trial, changes: list[Change]) -> list[Change]:
+    def has_run(change: Change) -> bool:
+        return any((filename_of(change.source), line) in trial.lines for line in change.lines)
+
+    return [change for change in changes if not has_run(change)]
 
 
 def _first_forward_differs(comparison: Comparison) -> bool:
@@ -65,11 +124,3 @@ def _first_forward_differs(comparison: Comparison) -> bool:
         (difference.subject, difference.backward_pass, difference.match) == ("loss", 1, Match.DIFFERENT)
         for difference in comparison.differences
     )
-
-
-def _gradients_were_out_of_reach(reference: Reference) -> bool:
-    """A run that ends before any backward pass proves only values, which is enough where no gradient is involved."""
-    trial = reference.trial
-    if trial.pass_count or trial.ending.kind == "completed":
-        return False
-    return trial.ending.kind != "bounded" or not all(conflict.code.is_refused_write for conflict in reference.conflicts)

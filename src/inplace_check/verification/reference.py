@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,10 +17,16 @@ from inplace_check.verification.trial import Trial
 
 
 class Reference:
-    """`run(**fields)` runs a trial of the runnable with those fields of its plan."""
+    """`run(**fields)` runs a trial of the runnable with those fields of its plan.
 
-    def __init__(self, runnable: Runnable, conflicts: Sequence[Conflict], run: Callable[..., Trial]) -> None:
+    `earlier` are the cells that were put before the runnable's own.
+    """
+
+    def __init__(
+        self, runnable: Runnable, earlier: Sequence[Source], conflicts: Sequence[Conflict], run: Callable[..., Trial]
+    ) -> None:
         self.runnable = runnable
+        self.earlier = earlier
         self._run = run
         self._fill_empty = True
         self._suspects = conflicts
@@ -38,6 +45,19 @@ class Reference:
     def loss_is_nan(self) -> bool:
         first = self.trial.passes.get(0)
         return first is not None and any(loss.has_nan for loss in first.losses)
+
+    @property
+    def has_silent_fault(self) -> bool:
+        return any(conflict.code.is_silent for conflict in self.conflicts)
+
+    @property
+    def is_blind(self) -> bool:
+        """The writes hit what backward needed, yet changed no value."""
+        return not self.trial.saw_other_values and any(conflict.overlap for conflict in self.conflicts)
+
+    def time(self, candidate: Candidate) -> float:
+        trial = self.try_out(candidate, plain=True)
+        return trial.seconds if trial.ending == self.trial.ending else math.inf
 
     def try_out(self, candidate: Candidate | None, *, plain: bool = False) -> Trial:
         return self._trial(candidate=candidate, reference=self.trial, plain=plain)
@@ -58,11 +78,18 @@ class Reference:
 
     def compare(self, trial: Trial) -> Comparison:
         comparison = compare(trial, self.trial, self.allowances)
-        if any(difference.subject in ("number", "tensor") for difference in comparison.differences):
+        if self._may_be_noise(comparison):
             noise = self.against_itself.differences
             if unsteady := {difference.name for difference in noise if difference.subject in ("number", "tensor")}:
                 return compare(trial, self.trial, replace(self.allowances, unsteady=unsteady))
         return comparison
+
+    def _may_be_noise(self, comparison: Comparison) -> bool:
+        """Only variables differ, and one of them is outside the graph, as a timing is."""
+        if any(difference.subject not in ("number", "tensor") for difference in comparison.differences):
+            return False
+        variables = [self.trial.variables.get(difference.name or "") for difference in comparison.differences]
+        return not all(variable and variable.has_history for variable in variables)
 
     def _trial(self, **fields: object) -> Trial:
         return self._run(runnable=self.runnable, suspects=self._suspects, fill_empty=self._fill_empty, **fields)

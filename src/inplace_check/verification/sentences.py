@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from inplace_check.patching.changes import Change
 from inplace_check.patching.wording import listed
 from inplace_check.replay.budget import MEMORY_FLAG, SECONDS_FLAG, Budget
+from inplace_check.sources.text import Source
 from inplace_check.verification.comparison import Comparison, Difference
 from inplace_check.verification.trial import LAST_VALUE, Ending, Trial
 from inplace_check.verification.values import Match
 
-NOT_RUNNABLE = "This code cannot be run a second time, so nothing was compared."
+NOT_REPLAYED = "The code was not run again, so nothing was compared."
+NOT_PYTHON = "The edited code is not valid Python."
 OUT_OF_MEMORY = (
     "The comparison needs copies of the overwritten tensors, and they do not fit in the replay's memory budget. "
     f"`{MEMORY_FLAG} MB` raises it."
@@ -56,8 +58,8 @@ def no_backward(ending: Ending, budget: Budget) -> str:
     return f"No backward pass was reached, so no gradients were compared. {cut_short(ending, budget) or ''}".rstrip()
 
 
-def plain_run_differs(comparison: Comparison) -> str:
-    return f"A first replay matched, but a second one differed in {_subject(comparison.differences[0])}."
+def started_from(cells: Sequence[Source]) -> str:
+    return f"The replay built its own objects first, from {', '.join(cell.origin.label for cell in cells)}."
 
 
 def raises(ending: Ending) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal
@@ -17,11 +17,11 @@ from inplace_check.facts import Candidate, Conflict
 from inplace_check.patching.patch import patched
 from inplace_check.recording import internals
 from inplace_check.recording.backward import observed
-from inplace_check.recording.rehearsal import Rehearsal
 from inplace_check.replay.bounds import BOUNDED, Bounds, Mark, PastTheFault, UpTo
 from inplace_check.replay.reachable import grad_of
 from inplace_check.replay.runnable import Runnable
 from inplace_check.replay.sandbox import Sandbox, Stage
+from inplace_check.verification.rehearsing import TrialRehearsal
 from inplace_check.verification.values import Value, value_of
 from inplace_check.verification.variables import Variable, variables_of
 
@@ -67,6 +67,7 @@ class Trial:
     lines: set[tuple[str, int]] = field(default_factory=set)
     diagnoses: list[Diagnosis] = field(default_factory=list)
     faithful: bool = True
+    saw_other_values: bool = False
     seconds: float = 0.0
 
 
@@ -102,7 +103,7 @@ class _Run:
         self._objects, self._stage, self._plan = sandbox.objects, stage, plan
         self._names: dict[int, str] = {}
         self._rehearsal = (
-            None if plan.plain else Rehearsal(self, suspects=plan.suspects, copy_bytes=sandbox.memory_left)
+            None if plan.plain else TrialRehearsal(self, suspects=plan.suspects, copy_bytes=sandbox.memory_left)
         )
         self._bounds = self._make_bounds()
         stage.tracer.on_line, stage.tracer.on_stop = self._on_line, self._on_stop
@@ -111,11 +112,11 @@ class _Run:
     def before_backward(self, roots: Sequence[Any]) -> None:
         self._bounds.before_backward()
 
-    def after_backward(self, roots: Sequence[Any], leaves: Iterable[torch.Tensor], results: Any) -> None:
+    def after_backward(self, roots: Sequence[Any], leaves: Sequence[torch.Tensor], results: Any) -> None:
         started = time.perf_counter()
         with self._stage.aside():
             frames = self._stage.tracer.users_frames(sys._getframe())
-            grads = [(leaf, grad_of(leaf)) for leaf in leaves] if not results else []
+            grads = [(leaf, grad_of(leaf)) for leaf in reversed(leaves)] if not results else []
             reached = [(self._leaf(leaf), grad) for leaf, grad in grads if grad is not None]
             place = tuple((frame.f_code.co_name, frame.f_lineno) for frame in frames)
             self.trial.last_reached[place] = [leaf for leaf, _ in reached]
@@ -161,17 +162,17 @@ class _Run:
             functions = [
                 outer for outer in self._stage.tracer.users_frames(frame) if outer.f_code.co_name != "<module>"
             ]
+            started = time.perf_counter()
             self._keep_variables(*(dict(outer.f_locals) for outer in reversed(functions)))
+            self.trial.seconds -= time.perf_counter() - started
 
     def _keep_variables(self, *scopes: dict[str, Any]) -> None:
-        started = time.perf_counter()
         with self._stage.aside():
-            self.trial.variables = variables_of((self._objects.namespace, *scopes), self._objects)
+            self.trial.variables = variables_of((self._objects.namespace, *scopes), self._objects, self._rehearsal)
             # Reentrant checkpointing reaches leaves that the outer graph does not show.
             for parameter in self._objects.of_type(torch.nn.Parameter):
                 if grad_of(parameter) is not None:
                     self.trial.older_leaves[id(parameter)] = parameter
-        self.trial.seconds -= time.perf_counter() - started
 
     def _run(self, job: Callable[[], Any]) -> None:
         trial, stage, values, error = self.trial, self._stage, [], None
@@ -184,16 +185,15 @@ class _Run:
             except Exception as raised:
                 error = f"{type(raised).__name__}: {raised}".partition("\n")[0]
             trial.seconds += time.perf_counter() - started
+            if stage.tracer.reason is None:
+                self._keep_variables({LAST_VALUE: values[0]} if values else {})
         if stage.effect:
             trial.ending = Ending("effect", stage.effect)
         elif stage.tracer.reason:
             trial.ending = Ending("bounded" if stage.tracer.reason == BOUNDED else "out of time")
         else:
             trial.ending = Ending("error", error) if error else Ending("completed")
-            seconds = trial.seconds
-            self._keep_variables({LAST_VALUE: values[0]} if values else {})
-            trial.seconds = seconds
         trial.mark, trial.pass_count, trial.lines = self._bounds.mark, self._bounds.passes, set(self._bounds.lines)
         if self._rehearsal is not None:
-            trial.faithful = self._rehearsal.faithful
+            trial.faithful, trial.saw_other_values = self._rehearsal.faithful, self._rehearsal.saw_other_values
             trial.diagnoses = diagnose(self._rehearsal)

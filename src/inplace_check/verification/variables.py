@@ -13,6 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from inplace_check.recording.rehearsal import Rehearsal
 from inplace_check.replay import holders
 from inplace_check.replay.reachable import Reachable, attributes_of, grad_of, is_machinery, tidy_path
 from inplace_check.replay.tensors import has_history, storage_of
@@ -29,18 +30,23 @@ Role = Literal["parameter", "gradient", "tensor", "number"]
 
 @dataclass(frozen=True)
 class Variable:
-    """`root` is the name that its path starts with. `is_new`: this run allocated its memory."""
+    """`root` is the name that its path starts with.
+
+    `is_temporary`: this run allocated its memory, or wrote it only by doing what PyTorch refuses to do.
+    """
 
     root: str
     role: Role
     value: Value
-    is_new: bool = True
+    is_temporary: bool = True
     has_history: bool = False
 
 
-def variables_of(scopes: Iterable[dict[str, Any]], objects: Reachable) -> dict[str, Variable]:
+def variables_of(
+    scopes: Iterable[dict[str, Any]], objects: Reachable, rehearsal: Rehearsal | None
+) -> dict[str, Variable]:
     """`scopes` are the namespace, then the locals of the functions that are still running."""
-    reader = _Reader(objects)
+    reader = _Reader(objects, rehearsal)
     for scope in scopes:
         for name, thing in list(scope.items()):
             if name not in _SHELL_NAMES and not (name.startswith("_") and _is_shells(name)):
@@ -57,7 +63,8 @@ def _is_shells(name: str) -> bool:
 
 
 class _Reader:
-    def __init__(self, objects: Reachable) -> None:
+    def __init__(self, objects: Reachable, rehearsal: Rehearsal | None) -> None:
+        self._rehearsal = rehearsal
         self.found: dict[str, Variable] = {}
         self._objects = objects
         self._values: dict[int, tuple[Any, Value | None]] = {}
@@ -84,15 +91,20 @@ class _Reader:
     def _add_tensor(self, root: str, path: str, tensor: torch.Tensor) -> None:
         computed = has_history(tensor)
         role: Role = "parameter" if tensor.requires_grad and not computed else "tensor"
-        self._add(root, path, tensor, role, id(storage_of(tensor)) not in self._old_memory, computed)
+        is_temporary = id(storage_of(tensor)) not in self._old_memory
+        current = tensor if self._rehearsal is None else self._rehearsal.stand_in_for(tensor)
+        is_updated = role == "parameter" and current is tensor
+        if self._rehearsal is not None and self._rehearsal.was_refused(tensor) and not is_updated:
+            role, is_temporary = "tensor", True
+        self._add(root, path, current, role, is_temporary, computed)
         if (grad := grad_of(tensor)) is not None:
             self._add(root, path + ".grad", grad, "gradient", True)
 
-    def _add(self, root: str, path: str, thing: Any, role: Role, is_new: bool, computed: bool = False) -> None:
+    def _add(self, root: str, path: str, thing: Any, role: Role, is_temporary: bool, computed: bool = False) -> None:
         if id(thing) not in self._values:
             self._values[id(thing)] = thing, value_of(thing)
         if value := self._values[id(thing)][1]:
-            self.found[tidy_path(path)] = Variable(root, role, value, is_new, computed)
+            self.found[tidy_path(path)] = Variable(root, role, value, is_temporary, computed)
 
 
 def _is_numeric(thing: Any) -> bool:
@@ -113,8 +125,8 @@ def _parts(thing: Any) -> Iterator[tuple[str, Any]]:
     elif _is_compared(kind):
         names, slots = holders.SLOTS.read(thing)
         for name, part in (*(attributes_of(thing) or {}).items(), *zip(names or (), slots, strict=True)):
-            # A module's hook tables are keyed by a global counter.
-            if not (str(name).startswith("_") and "hook" in name):
+            # A module's hook tables are keyed by a global counter, and its `inplace` is code rather than a result.
+            if name != "inplace" and not (str(name).startswith("_") and "hook" in name):
                 yield f".{name}", part
 
 

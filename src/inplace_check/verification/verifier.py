@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,24 +11,22 @@ from typing import Any, TypeVar
 from inplace_check.diagnosis.diagnose import Diagnosis
 from inplace_check.facts import Candidate, Conflict
 from inplace_check.patching import stale
-from inplace_check.patching.changes import Change, changes_of
 from inplace_check.replay.budget import Budget
-from inplace_check.replay.compiling import filename_of
 from inplace_check.replay.errors import OutOfTime, Unreplayable
 from inplace_check.replay.runnable import Runnable
 from inplace_check.replay.sandbox import Sandbox
 from inplace_check.sources.text import Source
-from inplace_check.verification import sentences
-from inplace_check.verification.labels import label
+from inplace_check.verification import earlier_cells, sentences
+from inplace_check.verification.labels import Hearing
 from inplace_check.verification.reference import Reference
 from inplace_check.verification.trial import Plan, Trial, run_trial
-from inplace_check.verification.values import Match
 from inplace_check.verification.verdict import Verdict
 
-# The unchanged code may take this share of the time that is left, so that a candidate can follow it as far.
-_REFERENCE_SHARE = 0.45
+# The shares of the remaining time for the unchanged code, so that a candidate can follow it as far, and for a
+# second try from earlier cells, which may load data or train.
+_REFERENCE_SHARE, _SECOND_TRY_SHARE = 0.5, 0.2
 # A run shorter than this is timed a second time, since the first one warms up.
-_TOO_SHORT_TO_TIME = 0.03
+_TOO_SHORT_TO_TIME = 0.02
 
 _Result = TypeVar("_Result")
 
@@ -52,27 +51,26 @@ class Verifier:
         self._sandbox: Sandbox | None = None
         self._references: dict[tuple[Source, ...], Reference] = {}
         self._judged_against: dict[int, tuple[Candidate, Reference]] = {}
-        self._obstacle = sentences.NOT_RUNNABLE if runnable is None else None
 
     def investigate(self) -> Investigation:
+        if self._runnable is None:
+            return Investigation([])
         return self._within_budget(self._investigate, lambda reason: Investigation([], reason))
 
     def judge(self, candidate: Candidate) -> Verdict:
+        if any(source.tree is None for source in candidate.sources):
+            return Verdict(None, sentences.NOT_PYTHON)
+        if self._runnable is None:
+            return Verdict("unverified", sentences.NOT_REPLAYED)
         return self._within_budget(lambda: self._judge(candidate), lambda reason: Verdict("unverified", reason))
 
     def conclude(self, offers: Sequence[tuple[Candidate, Verdict]]) -> list[tuple[Candidate, Verdict]]:
-        """Runs each verified offer once more, with PyTorch's own check and no recorder, and times it."""
-        concluded = []
-        for candidate, verdict in offers:
-            if verdict.safety != "unverified" and id(candidate) in self._judged_against:
-                verdict = self._confirmed(candidate, verdict, timed_twice=len(offers) > 1)
-            if verdict.safety is not None:
-                concluded.append((candidate, verdict))
-        return concluded
+        """Where the user has a choice, makes the offers' times fit to be compared."""
+        return [
+            (candidate, self._retimed(candidate, verdict) if offers[1:] else verdict) for candidate, verdict in offers
+        ]
 
     def _within_budget(self, job: Callable[[], _Result], otherwise: Callable[[str], _Result]) -> _Result:
-        if self._obstacle:
-            return otherwise(self._obstacle)
         self._deadline = time.monotonic() + self._seconds_left
         try:
             return job()
@@ -84,50 +82,55 @@ class Verifier:
             self._seconds_left = self._deadline - time.monotonic()
 
     def _investigate(self) -> Investigation:
-        reference = self._reference()
+        reference = self._best_reference()
         if not reference.met_fault:
             return Investigation([], sentences.fault_not_met(reference.trial, self._budget))
-        stale.note_leaves_reached(reference.runnable.born_after, reference.trial.older_leaves.values())
+        if not reference.earlier:
+            stale.note_leaves_reached(reference.runnable.born_after, reference.trial.older_leaves.values())
         return Investigation(reference.trial.diagnoses, sentences.cut_short(reference.trial.ending, self._budget))
 
     def _judge(self, candidate: Candidate) -> Verdict:
-        if any(source.tree is None for source in candidate.sources):
-            return Verdict(None, "The edited code is not valid Python.")
-        reference = self._reference()
+        reference = self._best_reference()
         if not reference.met_fault:
             return Verdict("unverified", sentences.fault_not_met(reference.trial, self._budget))
-        trial = reference.try_out(candidate)
-        if earlier := _cells_to_run_first(_not_run(candidate, trial), reference.runnable):
-            reference = self._reference(earlier)
+        hearing = Hearing(candidate, reference, self._budget)
+        if cells := earlier_cells.cells_for_edits(hearing.not_run, reference.runnable):
+            reference = self._reference((*cells, *reference.earlier))
             if not reference.met_fault:
-                return Verdict("unverified", sentences.fault_not_met(reference.trial, self._budget))
-            trial = reference.try_out(candidate)
+                return Verdict("unverified", sentences.not_run(hearing.not_run[0]))
+            hearing = Hearing(candidate, reference, self._budget)
+        verdict = hearing.verdict()
+        # If the failed run already wrote these very values, the difference that a rule predicts cannot show.
+        if verdict.safety == "same-results" and candidate.predicts and reference.is_blind:
+            reference = self._fresh_reference() or reference
+            verdict = Hearing(candidate, reference, self._budget).verdict()
         self._judged_against[id(candidate)] = candidate, reference
-        return label(candidate, trial, reference, _not_run(candidate, trial), self._budget)
+        return verdict
 
-    def _confirmed(self, candidate: Candidate, verdict: Verdict, *, timed_twice: bool) -> Verdict:
-        def confirm() -> Verdict:
-            reference = self._judged_against[id(candidate)][1]
-            trial = reference.try_out(candidate, plain=True)
-            if trial.ending.kind == "error" and trial.ending != reference.trial.ending:
-                return Verdict(None, sentences.raises(trial.ending))
-            if trial.ending.kind != reference.trial.ending.kind or verdict.evidence is None:
-                return verdict
-            if verdict.safety == "same-results" and (comparison := reference.compare(trial)).match is not Match.SAME:
-                return Verdict("unverified", sentences.plain_run_differs(comparison))
-            seconds = trial.seconds
-            if timed_twice and seconds < _TOO_SHORT_TO_TIME:
-                seconds = min(seconds, reference.try_out(candidate, plain=True).seconds)
-            return replace(verdict, evidence=replace(verdict.evidence, seconds=seconds))
+    def _retimed(self, candidate: Candidate, verdict: Verdict) -> Verdict:
+        evidence = verdict.evidence
+        if evidence is None or (seconds := evidence.seconds or math.inf) > _TOO_SHORT_TO_TIME:
+            return verdict
+        reference = self._judged_against[id(candidate)][1]
+        again = self._within_budget(lambda: reference.time(candidate), lambda _: seconds)
+        return replace(verdict, evidence=replace(evidence, seconds=min(seconds, again)))
 
-        # The recorder makes the same check as PyTorch, so the verdict stands if there is no time to confirm it.
-        return self._within_budget(confirm, lambda _: verdict)
+    def _best_reference(self) -> Reference:
+        reference = self._reference()
+        if reference.met_fault or reference.trial.ending.kind not in ("completed", "error"):
+            return reference
+        return self._fresh_reference() or reference
+
+    def _fresh_reference(self) -> Reference | None:
+        assert self._runnable is not None
+        cells = earlier_cells.cells_for_fresh_state(self._conflicts, self._runnable)
+        return reference if cells and (reference := self._reference(cells)).met_fault else None
 
     def _reference(self, earlier: tuple[Source, ...] = ()) -> Reference:
         assert self._runnable is not None
         if earlier not in self._references:
             runnable = self._runnable.preceded_by(earlier) if earlier else self._runnable
-            self._references[earlier] = Reference(runnable, self._conflicts, self._run)
+            self._references[earlier] = Reference(runnable, earlier, self._conflicts, self._run)
         return self._references[earlier]
 
     def _run(self, **fields: Any) -> Trial:
@@ -137,22 +140,5 @@ class Verifier:
         now = time.monotonic()
         if now >= self._deadline:
             raise OutOfTime
-        deadline = self._deadline if fields.get("reference") else now + (self._deadline - now) * _REFERENCE_SHARE
-        return run_trial(self._sandbox, Plan(deadline=deadline, **fields))
-
-
-def _not_run(candidate: Candidate, trial: Trial) -> list[Change]:
-    changes = [change for source in candidate.sources for change in changes_of(source, candidate.settings)]
-    return [
-        change
-        for change in changes
-        if trial.lines.isdisjoint((filename_of(change.source), line) for line in change.lines)
-    ]
-
-
-def _cells_to_run_first(not_run: Sequence[Change], runnable: Runnable) -> tuple[Source, ...]:
-    """Earlier cells with an edit to the code that builds an object, which takes effect only when they run."""
-    replayed = {cell.origin.digest for cell in runnable.cells}
-    originals = [change.source.original for change in not_run if change.is_top_level or change.builds]
-    cells = (cell for cell in originals if cell.origin.kind == "cell" and cell.origin.digest not in replayed)
-    return tuple(dict.fromkeys(cells))
+        share = 1.0 if fields.get("reference") else _SECOND_TRY_SHARE if self._references else _REFERENCE_SHARE
+        return run_trial(self._sandbox, Plan(deadline=now + (self._deadline - now) * share, **fields))
