@@ -24,7 +24,8 @@ def print_report(report: Report) -> None:
 class CheckedBlock:
     """A block can't be run again, so its fixes are unverified."""
 
-    def __init__(self, on_report: Callable[[Report], None] = print_report) -> None:
+    def __init__(self, on_report: Callable[[Report], None] = print_report, subject: str = "block") -> None:
+        self._subject = subject
         self._on_report = on_report
 
     def __enter__(self) -> None:
@@ -35,7 +36,7 @@ class CheckedBlock:
         self._recorder.__exit__()
         try:
             scrub_traceback(error)
-            run = pipeline.Run(self._recorder, error, namespace=sys._getframe(1).f_globals, subject="block")
+            run = pipeline.Run(self._recorder, error, namespace=sys._getframe(1).f_globals, subject=self._subject)
             inplace_check._last_report = report = pipeline.examine(run).report
             self._on_report(report)
         except Exception as bug:

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from inplace_check.diagnosis import summary
 from inplace_check.diagnosis.wording import WHY_BLAMED
+from inplace_check.ranks import rank
 from inplace_check.recording.recorder import Recorder
 from inplace_check.replay.budget import Budget
-from inplace_check.report import Finding, Fix, Origin, Report
+from inplace_check.report import Finding, Fix, Report
+from inplace_check.sources.text import Source
 from inplace_check.support import warn_of_bug
 
 if TYPE_CHECKING:
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from inplace_check.replay.runnable import Runnable
 
 FINDING_LIMIT = 100
+NOT_REPLAYED = "Nothing was replayed, so the findings may be incomplete."
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Run:
     error: BaseException | None
     namespace: dict[str, Any]
     subject: str
-    origin: Origin | None = None
+    cell: Source | None = None
     replay: Callable[[Sequence[Conflict]], Runnable] | None = None
     budget: Budget = field(default_factory=Budget)
     born_after: int = 0
@@ -53,7 +56,9 @@ def examine(run: Run, on_progress: Callable[[Report], None] | None = None) -> Ou
     history = run.recorder.history
     if history.bug is not None:
         warn_of_bug(history.bug, "your code ran as usual, but the report may be incomplete")
-    report = Report(uuid.uuid4().hex, "clean", "", run.origin, backward_passes=history.backward_passes)
+    report = Report(
+        uuid.uuid4().hex, "clean", "", run.cell and run.cell.origin, backward_passes=history.backward_passes
+    )
     if not history.has_faults:
         return Outcome(summary.without_findings(report, run))
 
@@ -91,7 +96,7 @@ def _mend(report: Report, live: list[Diagnosis], run: Run) -> Outcome:
             verdict.reason,
             tuple(source.as_edit() for source in candidate.sources),
             verdict.evidence,
-            patching.describe(candidate, run.namespace, run.born_after) if run.subject == "cell" else (),
+            patching.describe(candidate, run.namespace, run.born_after, checked=run.cell) if run.cell else (),
         )
         for candidate, verdict in offers
     )
@@ -106,7 +111,7 @@ def _with_findings(report: Report, diagnoses: list[Diagnosis], run: Run, notes: 
     shown = sorted(diagnoses, key=lambda diagnosis: not diagnosis.blamed)[:FINDING_LIMIT]
     findings: list[Finding] = []
     for diagnosis in shown:
-        finding = replace(diagnosis.finding(), blamed=diagnosis.blamed)
+        finding = replace(diagnosis.finding(), blamed=diagnosis.blamed, rank=rank())
         if diagnosis.blamed and diagnosis.conflict.saves and len(diagnoses) > 1:
             finding = replace(finding, notes=(*finding.notes, WHY_BLAMED))
         if not report.fixes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +15,12 @@ from inplace_check.facts import Conflict
 from inplace_check.messages import is_in_place_error
 from inplace_check.notebook import own_backward
 from inplace_check.notebook.cells import Cell
-from inplace_check.notebook.display import ReportDisplay
 from inplace_check.notebook.options import Options
 from inplace_check.recording import stacks
 from inplace_check.recording.disguise import scrub_traceback
 from inplace_check.recording.recorder import Recorder
 from inplace_check.redirects import replaced
+from inplace_check.report import Report
 from inplace_check.sources import registry
 from inplace_check.sources.text import Source
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
 
     from inplace_check.notebook.applying import Applier
     from inplace_check.replay.runnable import Runnable
-
-_NOT_REPLAYED = "Nothing was replayed, so the findings may be incomplete."
 
 
 @dataclass(frozen=True)
@@ -42,12 +40,15 @@ class Watched:
 
 
 class CellCheck:
-    """`options` is None in watch mode, which says nothing about a healthy cell and runs no backward pass."""
+    """Unless it `was_asked` for, a check says nothing about a healthy cell, and runs no backward pass."""
 
-    def __init__(self, shell: InteractiveShell, cell: Cell, options: Options | None, earlier: list[Watched]) -> None:
+    def __init__(
+        self, shell: InteractiveShell, cell: Cell, options: Options, earlier: list[Watched], *, was_asked: bool
+    ) -> None:
         self._shell = shell
         self._cell = cell
         self._options = options
+        self._was_asked = was_asked
         self._earlier = earlier
         self._born_after = stacks.sequence_nr()
         self._replayed: Sequence[Source] = ()
@@ -56,16 +57,28 @@ class CellCheck:
         self._active.enter_context(replaced(shell, "showtraceback", self._shortened(shell.showtraceback)))
         self._active.enter_context(self._recorder)
 
+    @property
+    def backward_passes(self) -> int:
+        return self._recorder.history.backward_passes
+
     def stop(self) -> None:
         self._active.close()
         self._earlier.append(Watched(self._cell, range(self._born_after, stacks.sequence_nr())))
 
-    def report(self, error: BaseException | None, last_value: Any, applier: Applier, *, failed_before: bool) -> None:
-        history, options, namespace = self._recorder.history, self._options or Options(), self._shell.user_ns
-        if self._options is None and not (history.has_faults or history.bug or is_in_place_error(error)):
+    def report(
+        self,
+        error: BaseException | None,
+        last_value: Any,
+        applier: Applier,
+        display: Callable[[Report], None],
+        *,
+        failed_before: bool,
+    ) -> None:
+        history, options, namespace = self._recorder.history, self._options, self._shell.user_ns
+        if not self._was_asked and not (history.has_faults or history.bug or is_in_place_error(error)):
             return
         own = own_backward.OwnBackward()
-        if self._options and error is None and not history.backward_passes and not history.has_faults:
+        if self._was_asked and error is None and not history.backward_passes and not history.has_faults:
             own = own_backward.run(
                 self._recorder, self._cell.source, namespace, options.loss, last_value, self._born_after
             )
@@ -75,21 +88,20 @@ class CellCheck:
             error,
             namespace,
             "cell",
-            origin=self._cell.source.origin,
+            cell=self._cell.source,
             replay=(lambda conflicts: self._replay(conflicts, own.expression)) if may_replay else None,
             budget=options.budget,
             born_after=self._born_after,
             own_loss=own.label,
             why_unchecked=own.why_not,
             failed_before=failed_before,
-            notes=() if may_replay else (_NOT_REPLAYED,),
+            notes=() if may_replay else (pipeline.NOT_REPLAYED,),
         )
-        display = ReportDisplay(self._shell, applier)
-        outcome = pipeline.examine(run, display.show)
+        outcome = pipeline.examine(run, display)
         inplace_check._last_report = outcome.report
         applier.offer(outcome.report, outcome.candidates, self._born_after, self._replayed)
         if outcome.report.status != "error":
-            display.show(outcome.report)
+            display(outcome.report)
 
     def _replay(self, conflicts: Sequence[Conflict], loss: str | None) -> Runnable:
         from inplace_check.replay.cell import CellReplay

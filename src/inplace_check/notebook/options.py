@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 import ast
-import math
 import re
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 from IPython.core.error import UsageError
 
-from inplace_check.replay.budget import MEGABYTE, MEMORY_FLAG, SECONDS_FLAG, Budget
+from inplace_check.flags import add_replay_flags, budget_of
+from inplace_check.replay.budget import Budget
 
 _MAGIC = re.compile(r"\s*%%inplace_check(?:\s+(.*?))?\s*$")
 _FLAG_START = re.compile(r"(?:^|\s)(?=--[a-z])")
@@ -29,22 +29,13 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"%%inplace_check: {message}. Run `%%inplace_check?` for help.")
 
 
-def positive_number(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise ValueError(text)
-    return float(text)
-
-
 def parse(flags: str) -> Options:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("--loss")
-    parser.add_argument("--no-verify", action="store_true")
-    parser.add_argument(SECONDS_FLAG, type=positive_number, default=Budget.seconds)
-    parser.add_argument(MEMORY_FLAG, type=positive_number)
+    add_replay_flags(parser)
     given = parser.parse_args(_words(flags))
-    memory = given.replay_memory and int(given.replay_memory * MEGABYTE)
     loss = None if given.loss is None else _expression(given.loss, parser)
-    return Options(loss, not given.no_verify, Budget(given.replay_seconds, memory))
+    return Options(loss, not given.no_verify, budget_of(given))
 
 
 def _words(flags: str) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from IPython.core.error import UsageError
@@ -14,7 +15,8 @@ from inplace_check.messages import chain_of, is_in_place_error
 from inplace_check.notebook import frontend, options
 from inplace_check.notebook.applying import Applier
 from inplace_check.notebook.cells import Cell, Cells
-from inplace_check.report import digest
+from inplace_check.notebook.display import ReportDisplay
+from inplace_check.report import Report, digest
 from inplace_check.sources import registry
 from inplace_check.support import UnsupportedTorch, require_supported_torch, warn_of_bug
 
@@ -33,6 +35,11 @@ class Watcher:
     def __init__(self, shell: InteractiveShell) -> None:
         self.applier = Applier(shell)
         self.watching = False
+        self.backward_passes = 0
+        # The command line stands in for a front end: it names the cells, takes the reports and sets the budget.
+        self.next_cell_id: str | None = None
+        self.on_report: Callable[[Report], None] | None = None
+        self.watch_options = options.Options()
         self._shell = shell
         self._cells = Cells(shell)
         self._watched: list[Watched] = []
@@ -88,7 +95,7 @@ class Watcher:
         if self._running is not None:
             return
         text = self.applier.text_to_run(info.raw_cell or "") or info.raw_cell or ""
-        cell_id = getattr(info, "cell_id", None) or frontend.cell_id(self._shell)
+        cell_id = getattr(info, "cell_id", None) or frontend.cell_id(self._shell) or self.next_cell_id
         cell = self._cells.add(text, self._number(info), cell_id)
         self._running = info, cell
         chosen = options.Options() if cell_id in self._asked_for else None
@@ -113,7 +120,9 @@ class Watcher:
 
             if chosen:
                 inplace_check._last_report = None
-            self._check = CellCheck(self._shell, cell, chosen, self._watched)
+            self._check = CellCheck(
+                self._shell, cell, chosen or self.watch_options, self._watched, was_asked=bool(chosen)
+            )
         except UnsupportedTorch as error:
             print(f"{error} The cell runs unchecked.", file=sys.stderr)
         except Exception as bug:
@@ -134,7 +143,9 @@ class Watcher:
                 check.stop()
                 failed_before = bool(self._failed) and _body_digest(cell.text) in self._failed
                 failed_before = failed_before and not self.applier.mended(digest(cell.text))
-                check.report(error, result and result.result, self.applier, failed_before=failed_before)
+                display = self.on_report or ReportDisplay(self._shell, self.applier).show
+                check.report(error, result and result.result, self.applier, display, failed_before=failed_before)
+                self.backward_passes += check.backward_passes
             elif has_failed:
                 print(HINT)
         except Exception as bug:

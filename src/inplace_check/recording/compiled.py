@@ -49,17 +49,19 @@ def _watch_entries(recorder: Recorder) -> contextlib.AbstractContextManager[None
     switch = module._maybe_set_eval_frame
     entered_from: FrameType | None = None
 
+    def is_watching_here() -> bool:
+        return recorder.is_attached and recorder.thread == threading.get_ident()
+
     def switch_and_step_aside(callback: Any) -> Any:
         nonlocal entered_from
         caller = sys._getframe(1)
         if caller is entered_from:
             entered_from = None
             recorder.attach()
-        elif callback is not None and recorder.is_attached and recorder.thread == threading.get_ident():
-            if caller.f_code.co_name == "compile_wrapper":
-                entered_from = caller
-                recorder.history.ran_compiled_code = True
-                recorder.detach()
+        elif callback is not None and caller.f_code.co_name == "compile_wrapper" and is_watching_here():
+            entered_from = caller
+            recorder.history.ran_compiled_code = True
+            recorder.detach()
         return switch(callback)
 
     return replaced(module, "_maybe_set_eval_frame", switch_and_step_aside)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from inplace_check.codes import Code
-from inplace_check.recording import memory, operations, stacks
+from inplace_check.recording import memory, operations
 from inplace_check.recording.events import Refusal
 
 _autograd: Any = torch._C._autograd
@@ -34,13 +34,6 @@ class Emulator:
     def __init__(self) -> None:
         self.stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
         self.refused_memory: dict[int, Tensor] = {}
-        self._relaxed: list[tuple[Tensor, Any]] = []
-
-    def undo(self) -> None:
-        for view, restriction in self._relaxed:
-            _autograd._set_creation_meta(view, restriction)
-        self._relaxed.clear()
-        self.stand_ins.clear()
 
     def substitute(self, value: Any) -> Any:
         if type(value) in (tuple, list):
@@ -61,8 +54,8 @@ class Emulator:
         if refusal.used_at is not None:
             for value in (*args, *kwargs.values()):
                 for tensor in operations.tensors_in(value):
-                    self._relax(tensor)
-            return run(func, args, kwargs)
+                    self._slice_anew(tensor)
+            return run(func, self.substitute(args), self.substitute(kwargs))
         targets = [tensor for _, tensor in operations.targets_of(func, args, kwargs)]
         self.refused_memory.update((memory.memory_key(target), target) for target in targets)
         target = targets[0]
@@ -84,7 +77,7 @@ class Emulator:
     def _make_writable(self, code: Code, target: Tensor) -> None:
         base = memory.base_of(target)
         if code is Code.MULTI_OUTPUT_VIEW:
-            self._relax(target)
+            self._slice_anew(target)
         elif code is Code.LEAF_WRITE:
             self._replace(base, _SameMemory.apply(base))
         elif code is Code.NO_GRAD_VIEW:
@@ -108,11 +101,10 @@ class Emulator:
     def _replace(self, tensor: Tensor, stand_in: Tensor) -> None:
         self.stand_ins[id(tensor)] = tensor, stand_in
 
-    def _relax(self, view: Tensor) -> None:
-        with stacks.unobserved():
-            if view._is_view():
-                self._relaxed.append((view, _autograd._get_creation_meta(view)))
-                _autograd._set_creation_meta(view, _autograd.CreationMeta.DEFAULT)
+    def _slice_anew(self, view: Tensor) -> None:
+        """An ordinary view of the same elements, in place of a restricted one."""
+        if view._base is not None and _autograd._get_creation_meta(view) != _autograd.CreationMeta.DEFAULT:
+            self._replace(view, view._base.as_strided(view.shape, view.stride(), view.storage_offset()))
 
 
 def _with_copied_operands(target: Tensor, args: Any, kwargs: Any) -> tuple[Any, Any]:

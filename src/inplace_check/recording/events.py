@@ -27,7 +27,6 @@ class Sighting:
     """How the user's running statements spelled some memory. Only a replay looks."""
 
     aliases: tuple[Span, ...] = ()
-    name: str | None = None
     base_name: str | None = None
 
 

@@ -29,7 +29,7 @@ from inplace_check.recording.stale import Cause
 from inplace_check.recording.unseen import UnseenWrites
 from inplace_check.redirects import replaced
 
-_SIGHTINGS_PER_PLACE = 4
+_SIGHTINGS_PER_PLACE = 2
 # One operation can be refused for several reasons in turn, but not for ever.
 _EMULATION_DEPTH = 4
 
@@ -76,12 +76,16 @@ class Rehearsal(Recorder):
         """Whether a refused write was emulated on this memory, which a right fix may well leave unwritten."""
         return memory.memory_key(tensor) in self._emulator.refused_memory
 
+    def stand_in_for(self, tensor: Tensor) -> Tensor:
+        """The tensor that took an emulated write in this one's place, or else this one."""
+        return self._emulator.substitute(tensor)
+
     def on_line(self, frame: FrameType) -> None:
         with stacks.unobserved():
             self._unseen.on_line(frame)
 
     def _release(self) -> None:
-        self._emulator.undo()
+        self._emulator.stand_ins.clear()
         self._node_places.clear()
         for save in self.ledger.live_saves():
             # A save can be part of a cycle through C++, which Python would never collect.
@@ -138,11 +142,11 @@ class Rehearsal(Recorder):
         if reference is not None:
             self._kept_alive[id(reference())] = reference()
 
-    def _sight(self, key: Hashable, tensor: Tensor, frame: FrameType) -> Sighting | None:
+    def _sight(self, key: tuple[Hashable, ...], tensor: Tensor, frame: FrameType) -> Sighting | None:
         seen = self._sightings[key]
         if len(seen) < _SIGHTINGS_PER_PLACE:
             with stacks.unobserved():
-                seen.append(scopes.sight(tensor, user_frames(frame)))
+                seen.append(scopes.sight(tensor, user_frames(frame), name_base=key[0] == "write"))
         return seen[-1]
 
     def take_snapshot(self, save: Save, tensor: Tensor | None) -> None:
@@ -208,7 +212,9 @@ class Rehearsal(Recorder):
                 return
             refusal.write = self._last_writes[memory.memory_key(tensor)]
         if refusal.write is not None and refusal.used_at is None:
-            refusal.write.sighting = sighting = scopes.sight(tensor, frames := user_frames(sys._getframe()))
+            refusal.write.sighting = sighting = scopes.sight(
+                tensor, frames := user_frames(sys._getframe()), name_base=False
+            )
             # In `x[i] += y` the target is a passing view; what matters is where `x` came from.
             tensor = scopes.first_alias(sighting, frames, tensor)
         if refusal.code is Code.LEAF_WRITE:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from types import FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from inplace_check.recording import memory
 from inplace_check.recording.events import Sighting
 from inplace_check.recording.places import user_frames
 from inplace_check.sources import registry, syntax
+from inplace_check.sources.text import Span
 
 _OBJECT_LIMIT = 20_000
 _ITEM_LIMIT = 200
@@ -96,28 +98,40 @@ def look_up(node: ast.AST, frame: FrameType) -> Any:
     return None
 
 
-def sight(tensor: Tensor, frames: list[FrameType]) -> Sighting:
-    """The expressions in the running statements that hold `tensor`'s memory, and a name for all of it."""
-    key, whole = memory.memory_key(tensor), memory.geometry_of(memory.base_of(tensor))
-    aliases, base_name = [], None
+def sight(tensor: Tensor, frames: list[FrameType], *, name_base: bool) -> Sighting:
+    """The expressions in the running statements that hold `tensor`'s memory, and a name for all of that memory."""
+    key = memory.memory_key(tensor)
 
     def shares_memory(value: Any) -> bool:
         return isinstance(value, Tensor) and memory.memory_key(value) == key
 
-    for frame in frames:
-        span = registry.span_of(frame.f_code, frame.f_lasti)
-        statement = span and syntax.statement_at(span)
-        if span is None or statement is None:
-            continue
-        for node in _expressions_of(statement):
-            if syntax.is_path(node) and shares_memory(value := look_up(node, frame)):
-                aliases.append(span.source.span_of(node, span.function))
-                if base_name is None and memory.geometry_of(value) == whole:
-                    base_name = ast.unparse(node)
-    for frame in frames if base_name is None else ():
-        names = (name for name, value in frame.f_locals.items() if name[0] not in "_." and shares_memory(value))
-        base_name = base_name or next((n for n in names if memory.geometry_of(frame.f_locals[n]) == whole), None)
-    return Sighting(tuple(aliases), aliases[0].text if aliases else None, base_name)
+    aliases = [
+        (span, value)
+        for frame in frames
+        for node, span in _paths_at(frame.f_code, frame.f_lasti)
+        if shares_memory(value := look_up(node, frame))
+    ]
+    base_name = None
+    if name_base:
+        whole = memory.geometry_of(memory.base_of(tensor))
+        variables = (item for frame in frames for item in frame.f_locals.items() if item[0][0] not in "_.")
+        named = itertools.chain(((span.text, value) for span, value in aliases), variables)
+        base_name = next(
+            (name for name, value in named if shares_memory(value) and memory.geometry_of(value) == whole), None
+        )
+    return Sighting(tuple(span for span, _ in aliases), base_name)
+
+
+def _paths_at(code: CodeType, lasti: int) -> list[tuple[ast.expr, Span]]:
+    span = registry.span_of(code, lasti)
+    return _paths_in_statement(span) if span else []
+
+
+@functools.lru_cache(maxsize=1024)
+def _paths_in_statement(span: Span) -> list[tuple[ast.expr, Span]]:
+    statement = syntax.statement_at(span)
+    nodes = filter(syntax.is_path, _expressions_of(statement)) if statement else ()
+    return [(node, span.source.span_of(node, span.function)) for node in nodes]
 
 
 def _expressions_of(statement: ast.stmt) -> Iterator[ast.expr]:

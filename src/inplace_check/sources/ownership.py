@@ -8,6 +8,7 @@ from enum import IntEnum
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_LAUNCHERS = sysconfig.get_path("scripts")
 _INSTALL_FOLDERS = ("/site-packages/", "/dist-packages/")
 # These only pass a call on, so the line that matters is their caller's.
 _PLUMBING = (
@@ -61,5 +62,5 @@ def _find_owner(filename: str) -> Owner:
             if inside.startswith(_PLUMBING):
                 return Owner.PLUMBING
             return Owner.TORCH if inside.startswith("torch/") else Owner.PACKAGE
-    is_launcher = os.path.dirname(filename) == sysconfig.get_path("scripts")
+    is_launcher = os.path.dirname(filename) == _LAUNCHERS
     return Owner.PLUMBING if is_launcher or filename.startswith(_STANDARD_LIBRARY) else Owner.USER

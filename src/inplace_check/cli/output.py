@@ -1,0 +1,88 @@
+"""What the command prints, also when several ranks print at once."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator
+
+from inplace_check.cli.arguments import BadInput, Request
+from inplace_check.ranks import rank
+from inplace_check.report import Fix, Report
+
+_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<meta name="color-scheme" content="light dark">
+<title>inplace-check</title>
+{}
+"""
+
+
+def tell(message: str) -> None:
+    print(f"inplace-check: {message}", file=sys.stderr, flush=True)
+
+
+def show(report: Report, fix: Fix | None, request: Request) -> None:
+    from inplace_check.cli.fixing import diff
+    from inplace_check.views import text
+
+    stream = sys.__stdout__ or sys.stdout
+    stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if request.json:
+        shown = json.dumps(report.to_dict()) + "\n"
+    elif request.diff:
+        shown = diff(fix) if fix else ""
+    else:
+        shown = text.render(report, colour=stream.isatty() and not os.environ.get("NO_COLOR")) + "\n"
+        shown = shown if rank() is None else f"[rank {rank()}] {shown}"
+    stream.write(shown)
+    stream.flush()
+    if request.html:
+        _write_html(report, request)
+
+
+def _write_html(report: Report, request: Request) -> None:
+    from inplace_check.views import html
+
+    assert request.html is not None
+    path = request.html if rank() is None else request.html.with_stem(f"{request.html.stem}.rank{rank()}")
+    try:
+        path.write_text(_PAGE.format(html.render(report)), encoding="utf-8")
+    except OSError as error:
+        raise BadInput(f"{path} can't be written: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def stdout_reserved() -> Iterator[None]:
+    """Sends the program's own output to stderr, so that another program can read ours."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def outlast_other_ranks() -> None:
+    """When one rank fails, torchrun ends the rest. One that has only its report left to print finishes that first."""
+    if rank() is not None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+
+@contextlib.contextmanager
+def one_rank_at_a_time() -> Iterator[None]:
+    if rank() is None:
+        yield
+        return
+    from filelock import FileLock
+
+    # The ranks of one machine share their launcher, and so its output.
+    with FileLock(os.path.join(tempfile.gettempdir(), f"inplace-check-{os.getppid()}.lock")):
+        yield
