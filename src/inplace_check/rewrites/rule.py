@@ -52,6 +52,7 @@ class Change:
 
     `predicts` says how training will differ. `leftovers` says that only variables left behind will.
     `rebinds` is set where, from that statement on, that variable holds a fresh tensor.
+    `has_rival`: the next best answer is worth showing too, since users will want to choose.
     """
 
     title: str
@@ -62,6 +63,7 @@ class Change:
     predicts: str | None = None
     leftovers: str | None = None
     rebinds: tuple[ast.stmt, str] | None = None
+    has_rival: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,6 @@ class Example:
     after: str
     setup: str = ""
     safety: Safety = "same-results"
-    is_first_offer: bool = True
 
 
 @dataclass(frozen=True)

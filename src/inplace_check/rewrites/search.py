@@ -32,15 +32,29 @@ def find_fixes(
     offers: list[Offer] = []
     leads: set[int] = set()
     for plan in search.plans(conflicts):
-        if len(offers) == MAX_OFFERS or search.replays_left <= 0 or (offers and plan.rank == Rank.LAST):
+        if search.replays_left <= 0 or (offers and plan.rank == Rank.LAST):
             break
-        if plan.lead in leads or not (offer := search.pursue(_Draft(), plan, conflicts)):
+        if plan.lead in leads or (offers and _has_leftovers(plan) and offers[0][1].only_leftovers):
             continue
-        if all(offer[0].title != other.title for other, _ in offers):
-            offers.append(offer)
-            leads.add(plan.lead)
-            search.replays_left = min(search.replays_left, REPLAYS_AFTER_FIRST_OFFER)
+        offer = search.pursue(_Draft(), plan, conflicts)
+        if offer is None or any(offer[0].title == other.title for other, _ in offers):
+            continue
+        offers.append(offer)
+        leads.add(plan.lead)
+        search.replays_left = min(search.replays_left, REPLAYS_AFTER_FIRST_OFFER)
+        # After a plain fix that keeps results, a lesser one is only more to read and to wait for.
+        is_settled = offer[1].safety != "changes-behavior" and not _has_rival(plan)
+        if is_settled or len(offers) == MAX_OFFERS:
+            break
     return sorted(offers, key=lambda offer: offer[1].safety == "unverified")
+
+
+def _has_rival(plan: Plan) -> bool:
+    return any(change.has_rival or change.predicts for change in plan.changes)
+
+
+def _has_leftovers(plan: Plan) -> bool:
+    return any(change.leftovers for change in plan.changes)
 
 
 @dataclass(frozen=True)

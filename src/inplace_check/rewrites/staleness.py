@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
-
 from inplace_check.rewrites import flow, syntax, training
 from inplace_check.rewrites.rule import Family, Fault, family_of
 
@@ -145,7 +143,7 @@ def has_fresh_path(crossing: Crossing, fault: Fault) -> bool:
     savers = {syntax.spelling(n.func) for n in frames if isinstance(n, ast.Call) and _is_in(n, crossing.spoiled)}
     fresh = [node for part in (*crossing.new, crossing.backward) for node in flow.differentiable(part)]
     calls = [node for node in fresh if isinstance(node, ast.Call)]
-    if any(syntax.spelling(call.func) in savers and not _is_library_function(call, fault) for call in calls):
+    if any(syntax.spelling(call.func) in savers and not training.is_torch_function(call, fault.live) for call in calls):
         return True
     owner = training.owner_of(syntax.statement_of(crossing.backward), fault)
     used = set().union(*(fault.live.parameters_used(statement) for statement in crossing.old))
@@ -154,10 +152,3 @@ def has_fresh_path(crossing: Crossing, fault: Fault) -> bool:
 
 def _is_in(node: ast.AST, statements: Sequence[ast.stmt]) -> bool:
     return any(syntax.is_within(node, statement) for statement in statements)
-
-
-def _is_library_function(call: ast.Call, fault: Fault) -> bool:
-    is_method = syntax.receiver(call) is not None and fault.live.value(call.func) is None
-    return is_method and (
-        hasattr(torch.Tensor, syntax.callee(call)) or hasattr(torch.nn.functional, syntax.callee(call))
-    )

@@ -88,6 +88,12 @@ def optimizer_stepped(statement: ast.stmt, live: Live) -> ast.expr | None:
     return None
 
 
+def is_torch_function(call: ast.Call, live: Live) -> bool:
+    """`torch.exp(x)`, `F.relu(x)` or `x.sum()`, as against a call of a model or of the user's own function."""
+    is_method = syntax.receiver(call) is not None and not isinstance(live.value(call.func), torch.nn.Module)
+    return is_method and any(hasattr(home, syntax.callee(call)) for home in (torch, torch.Tensor, torch.nn.functional))
+
+
 def _is_zeroed(held: ast.expr) -> bool:
     calls = (call for call in syntax.find(syntax.scope_of(held), ast.Call) if syntax.callee(call) == "zero_grad")
     return any(syntax.spelling(syntax.receiver(call) or call) == syntax.spelling(held) for call in calls)

@@ -58,7 +58,8 @@ class Write:
         if not isinstance(self.holder, ast.Name):
             return False
         bases = variables.lineage(self.holder) if variables.viewed(variables.origin_of(self.holder)) else []
-        is_base_read = any(isinstance(b, ast.Name) and variables.is_read_after(self.statement, b.id) for b in bases)
+        names = {base.id for base in bases if isinstance(base, ast.Name)} - {self.holder.id}
+        is_base_read = any(variables.is_read_after(self.statement, name) for name in names)
         return is_base_read or variables.without_gradients(self.node) is not None
 
     @property

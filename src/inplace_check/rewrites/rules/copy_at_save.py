@@ -41,11 +41,25 @@ def saved_expressions(save: Saving, fault: Fault) -> list[ast.expr]:
     if isinstance(operand, ast.expr) and _is_read(operand) and syntax.is_within(operand, syntax.statement_of(node)):
         twins = [other for other in _operands(node) if syntax.spelling(other) == syntax.spelling(operand)]
         return twins or [operand]
-    aliases = aliases_in(save.call, node)
-    if save.call.aliases or save.role == "internal":
-        return [alias for alias in aliases if _is_read(alias) and alias is not node]
+    if aliases := [alias for alias in aliases_in(save.call, node) if _is_read(alias) and alias is not node]:
+        return [_with_views(alias, node) for alias in aliases]
     written = {syntax.spelling(variables.base_of(write.target)) for write in fault.writes if write.target}
-    return [part for part in _operands(node) if written & _names_for(part)]
+    if named := [part for part in _operands(node) if written & _names_for(part)]:
+        return named
+    # An argument that is computed on the spot has no name for the replay to see.
+    given = [part for part in _operands(node) if part is not syntax.receiver(node) and not syntax.is_number(part)]
+    unnamed = [part for part in given if not syntax.is_variable(part) and syntax.is_variable(variables.base_of(part))]
+    return [] if save.is_parameter else given if len(given) == 1 else unnamed
+
+
+def _with_views(alias: ast.expr, operation: ast.AST) -> ast.expr:
+    """All of `x[t].T`, so that only the part is copied, and as a tensor where `x` is an array."""
+    for above in syntax.ancestors(alias):
+        if above is operation:
+            break
+        if isinstance(above, ast.expr) and variables.viewed(above) is alias:
+            alias = above
+    return alias
 
 
 def _operands(node: ast.AST) -> list[ast.expr]:

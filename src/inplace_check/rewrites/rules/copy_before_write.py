@@ -35,7 +35,7 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
         "Copy the argument before changing it" if is_argument else "Write to a copy",
         f"The writes then go to a copy of `{write.name}`, and the original stays as it is.",
         splices,
-        Rank.LAST if is_doubtful else Rank.FALLBACK if is_repeated or is_shared else Rank.GOOD,
+        Rank.LAST if is_doubtful or ((is_repeated or is_shared) and not code.is_refused_write) else Rank.GOOD,
         leftovers=write.spares_others,
         rebinds=(place, write.name),
     )

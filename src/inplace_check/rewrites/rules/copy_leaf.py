@@ -74,6 +74,7 @@ RULE = Rule(
                 x_copy.square().sum().backward()
                 print(x.grad)
             """,
+            safety="changes-behavior",
         ),
     ),
 )

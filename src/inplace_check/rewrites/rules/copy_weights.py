@@ -23,7 +23,10 @@ def propose(fault: Fault) -> Iterator[Change]:
         call = editable_frame(save.call)
         if save.role != "internal" or not isinstance(call, ast.Call) or not isinstance(save.call.module, nn.Module):
             return
-        if call.keywords or not isinstance(fault.live.value(call.func), nn.Module | None):
+        if call.keywords or syntax.callee(call) == "functional_call":
+            return
+        is_weight = save.is_parameter or any(True for _ in save.call.module.buffers())
+        if not is_weight or not isinstance(fault.live.value(call.func), nn.Module | None):
             return
         torch, imports = fault.torch_for(syntax.statement_of(call))
         layer, kind = building.atom(call.func), "parameters" if save.is_parameter else "buffers"

@@ -92,6 +92,7 @@ RULE = Rule(
                 opt_d.step()
                 opt_g.step()
             """,
+            safety="changes-behavior",
         ),
     ),
 )

@@ -94,6 +94,7 @@ RULE = Rule(
                 (-D(fake)).mean().backward()
                 opt_g.step()
             """,
+            safety="changes-behavior",
         ),
     ),
 )

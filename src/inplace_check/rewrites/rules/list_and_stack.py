@@ -32,6 +32,7 @@ def propose(fault: Fault) -> Iterator[Change]:
             "Each step is then a tensor of its own, so storing the next one cannot touch what backward saved, and "
             "nothing is copied inside the loop.",
             splices,
+            has_rival=True,
         )
 
 

@@ -29,12 +29,14 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
         answers = _assigned(statement.value, target, fault.live)
     else:
         return
+    # Other methods may write to an attribute too, so there a copy for backward is the safer answer.
+    is_shared = not isinstance(write.holder, ast.Name)
     for function, code in answers:
         yield Change(
             f"Use `{function}` instead of assigning into the tensor",
             f"Assigning to `{syntax.spelling(target)}` overwrites `{write.name}`; `{function}` returns a new tensor.",
             replace(statement, f"{syntax.text(target.value)} = {code}"),
-            Rank.LAST if write.is_doubtful else Rank.BEST if len(fault.writes) == 1 else Rank.GOOD,
+            Rank.LAST if write.is_doubtful or is_shared else Rank.BEST if len(fault.writes) == 1 else Rank.GOOD,
             leftovers=write.spares_others,
             rebinds=write.rebinding,
         )

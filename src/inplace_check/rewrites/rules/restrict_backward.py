@@ -74,6 +74,7 @@ RULE = Rule(
                 (actor(x) * error).mean().backward(inputs=list(actor.parameters()))
                 opt_a.step()
             """,
+            safety="changes-behavior",
         ),
     ),
 )
