@@ -147,7 +147,7 @@ def bytes_written(base, view, operation, args):
     start = -1 if operation in ("tril_", "triu_") else 0
     memory.fill_(start)
     if start:
-        # PyTorch's own triangle kernels mishandle some strides, so a dense copy takes the write.
+        # A dense copy takes the write, so that this tests our geometry and not the kernel's handling of strides.
         view.copy_(getattr(view.clone(memory_format=torch.contiguous_format), operation)(*args))
     else:
         getattr(view, operation)(*args)
@@ -164,7 +164,7 @@ def bytes_of(view):
 
 def selected_by(text, base):
     """The elements that a text of subscripts selects, or None for one that only counts them."""
-    if "element" in text or "more" in text:
+    if "element" in text:
         return None
     numbered = torch.arange(base.numel()).view(base.shape)
     parts = eval(f"[{text.replace(' and ', ', ')}]", {"b": numbered})
@@ -223,6 +223,8 @@ def test_regions_equal_brute_force(data):
         ((3, 9), S[1:, 1:6:2], "b[1:, 1:6:2]"),
         ((2, 3, 4, 5), S[..., 0], "b[..., 0]"),
         ((9, 2), [7, 0, 1], "b[[0, 1, 7]]"),
+        ((2, 6), S[:, ::5], "b[:, [0, 5]]"),
+        ((6, 6), S[::5, ::5], "b[::5, ::5]"),
         ((9, 2), range(2, 5), "b[2:5]"),
         ((3, 3), ([0, 2], [1, 0]), "b[0, 1] and b[2, 0]"),
         ((3, 3), [[0, 2], [1, 0]], "b[0, 1] and b[2, 0]"),
@@ -301,6 +303,13 @@ def test_the_writes_of_a_loop_are_spelt_as_one():
     window = picture(base, base[0], *(assign(base, (i, j)) for i in range(1, 5) for j in range(4)))
     assert (window.saved_text, window.written_text, window.overlap_text) == ("b[0]", "b[1:]", None)
     assert (window.write_count, window.writes[1].text) == (16, "b[1, 1]")
+
+
+def test_irregular_writes_are_counted_once():
+    base = meta(4, 4)
+    writes = write(base, "fill_diagonal_", 0), assign(base, S[0, :2]), assign(base, ([1, 3], [1, 0]))
+    window = picture(base, base[:2], *writes)
+    assert (window.written_text, window.overlap_text) == ("6 elements of b", "b[0, 0], b[0, 1] and b[1, 1]")
 
 
 def test_values_follow_the_saved_view():

@@ -13,7 +13,7 @@ import sample_reports as samples
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inplace_check.report import Edit, Finding, Report, Slice, digest
+from inplace_check.report import Edit, Finding, Graph, GraphNode, Report, Slice, digest
 from inplace_check.views import graph, html, stored, text
 from inplace_check.views import slice as slice_view
 
@@ -65,7 +65,7 @@ def test_text_of_a_whole_report():
         "  5 |  b.sum().backward()",
         "    |  ------------------ needed here",
         "",
-        "  elements: saved all of `b`; written `b[1, 2:4]`; overlap `b[1, 2:4]`.",
+        "  elements: saved all of `b`; then overwritten: `b[1, 2:4]`.",
         "  note: The gradient of `exp` is computed from its result, so backward needs `b` as it was.",
         "",
         "Fix  Copy `b` before writing to it  (same results)",
@@ -80,7 +80,7 @@ def test_text_of_a_whole_report():
         "  5 | b.sum().backward()",
         "",
         "  check: The loss and the gradient match.",
-        "  replay: 1 loss, 1 gradient, 1 variable over 1 backward pass; largest difference 0; ran in 0.1 ms.",
+        "  time: 0.1 ms for a replay of 1 backward pass.",
     ]
 
 
@@ -91,6 +91,16 @@ def test_text_gives_file_places_library_lines_the_timeline_and_the_rank():
     assert re.search(r"inside torch/nn/modules/linear.py:1, Linear.forward:\n +\| +return F.linear\(", shown)
     assert "3. gan/train.py:4:2   `critic_optimizer.step()` changes it" in shown
     assert "(changes behavior)" in shown
+    assert "compared: 4 losses, 16 gradients over 4 backward passes; largest difference 0.031." in shown
+
+
+def test_regions_that_do_not_overlap_are_said_not_to():
+    assert "elements: saved `h[0]`; written `h[1:]`; no overlap." in text.render(samples.BUFFER)
+
+
+def test_a_diff_picks_out_the_changed_words():
+    assert "\x1b[1;4;32m.clone()\x1b[0m" in text.render(samples.BUFFER, colour=True)
+    assert ">.clone()</b>" in html.render(samples.BUFFER)
 
 
 def test_a_healthy_cell_is_one_line():
@@ -122,6 +132,12 @@ def test_a_long_line_is_cut_around_its_span(before, after):
     assert code.count("…") == bool(before) + bool(after)
 
 
+def test_spans_of_one_long_line_share_it_where_they_fit():
+    cell = samples.Text("In[1]", f"{'w' * 200} b[1] = {'x' * 80} * b[0] + {'y' * 200}")
+    report = with_finding(saved_at=cell.site("b[0]"), written_at=(cell.site("b[1]"),), needed_at=None)
+    assert text.render(replace(report, fixes=())).count("1 |") == 1
+
+
 def test_spans_that_overlap_are_each_underlined():
     cell = samples.Text("In[1]", "b[:, 0] *= b[:, 1]")
     report = with_finding(saved_at=cell.site(cell.text), written_at=(cell.site("b[:, 0]"),), needed_at=None)
@@ -131,6 +147,7 @@ def test_spans_that_overlap_are_each_underlined():
 
 def test_several_findings_stay_short():
     assert text.render(samples.SEVERAL).count("No saved value changed") == 1
+    assert text.render(samples.SEVERAL).count("needed here") == 1
     sections = Page(html.render(samples.SEVERAL)).all("details")
     assert ["open" in section for section in sections] == [True, False, False, True, False, False]
     hundreds = text.render(samples.many(300))
@@ -191,6 +208,14 @@ def test_the_graph_reads_from_the_write_down_to_the_loss():
     assert [group.get("class") for group in groups[: len(source.edges)]] == [f"edge ipc-{e.kind}" for e in source.edges]
     tops = [float(nodes[name].find(SVG + "rect").get("y")) for name in ("write", "saved", "n1", "n4")]
     assert tops == sorted(set(tops))
+
+
+def test_a_long_label_keeps_its_line_number():
+    node = GraphNode("n", "offender", "x" * 500, f"MkldnnRnnLayerBackward0 · {'folder/' * 9}net.py line 1234")
+    picture = ElementTree.fromstring(graph.render(Graph((node,), (), 1)))
+    *_, operation, place = (label.text for label in picture.iter(SVG + "text"))
+    assert (operation, place[-16:]) == ("MkldnnRnnLayerBackward0", "net.py line 1234")
+    assert int(picture.get("width")) < 340
 
 
 def test_drawing_needs_no_dot_program_and_prints_nothing():

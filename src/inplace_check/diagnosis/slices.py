@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from inplace_check.diagnosis.regions.footprint import Footprint, footprint, shared_footprint
+from inplace_check.diagnosis.regions.footprint import Footprint, footprint, shared_addresses, shared_footprint
 from inplace_check.diagnosis.regions.lattice import Booleans, Integers, Lattice
 from inplace_check.diagnosis.regions.operations import SHAPE_ONLY, region_of
 from inplace_check.diagnosis.regions.region import Region
@@ -33,7 +33,7 @@ def index_text(name: str, base: Geometry, access: Access) -> str:
     if access.operation in SHAPE_ONLY:
         return f"the shape of {name}"
     part = footprint(lattice, region)
-    return spell(name, base.shape, [part] if part else [])
+    return spell(name, lattice, [part] if part else [])
 
 
 def describe(
@@ -62,7 +62,9 @@ def describe(
         SliceWrite(index_text(name, base, write), _coded(window.cells(written.get(region))), site)
         for (write, site), region in zip(writes[:_WRITES_LISTED], regions, strict=False)
     )
-    written_text = spell(name, base.shape, (placed.part for placed in written.values()))
+    all_written = (chunk for placed in written.values() for chunk in placed.region.walk(base.itemsize))
+    all_shared = (chunk for hit in hits for chunk in shared_addresses(lattice, saved.region, hit.region))
+    written_text = spell(name, lattice, (placed.part for placed in written.values()), all_written)
     if all(write.operation in SHAPE_ONLY for write, _ in writes):
         written_text = f"no element, only the shape of {name}"
     elif None in regions:
@@ -73,9 +75,9 @@ def describe(
         axes=window.axes,
         saved=_coded(window.cells(saved)),
         written=_coded(cells),
-        saved_text=spell(name, base.shape, [saved.part]),
+        saved_text=spell(name, lattice, [saved.part]),
         written_text=written_text,
-        overlap_text=spell(name, base.shape, hits.values()) if hits else None,
+        overlap_text=spell(name, lattice, hits.values(), all_shared) if hits else None,
         writes=listed,
         write_count=len(writes),
         before=window.values(save.view, before),

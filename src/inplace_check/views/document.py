@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from inplace_check.report import Edit, Evidence, Finding, Fix, Graph, Report, Safety, Slice
-from inplace_check.views.characters import counted, printable
+from inplace_check.report import Evidence, Finding, Fix, Graph, Report, Safety, Site, Slice
+from inplace_check.views.characters import counted
+from inplace_check.views.diffs import Diff, diff_of
 from inplace_check.views.excerpts import Excerpt, excerpts_of, further_writes, place_of
-from inplace_check.views.hunks import hunks_of
 
 _SUBSCRIPT = r"\[(?:[^\[\]]|\[[^\[\]]*\])*\]"
 _SAFETY_LABELS: dict[Safety, str] = {
@@ -46,21 +45,6 @@ class Pictures:
     slice: Slice | None
 
 
-@dataclass(frozen=True)
-class DiffRow:
-    """`number` is the line's in the old text. A row with the sign "…" stands for lines that are left out."""
-
-    sign: Literal[" ", "-", "+", "…"]
-    number: int | None
-    text: str
-
-
-@dataclass(frozen=True)
-class Diff:
-    title: str
-    rows: tuple[DiffRow, ...]
-
-
 Block = Excerpt | Remark | Timeline | Pictures | Diff
 
 
@@ -94,7 +78,7 @@ class Document:
 
 
 def compose(report: Report) -> Document:
-    said: set[Block] = set()
+    said: set[Block | Site] = set()
     tone = "silent" if report.status == "silent" else "fault"
     findings = tuple(_finding(finding, tone, said) for finding in report.findings)
     fixes = tuple(_fix(fix, number, len(report.fixes)) for number, fix in enumerate(report.fixes, 1))
@@ -108,8 +92,12 @@ def compose(report: Report) -> Document:
     return Document("" if repeats_headline else report.summary, findings, fixes, tuple(closing))
 
 
-def _finding(finding: Finding, tone: str, said: set[Block]) -> Section:
-    blocks: list[Block] = [*excerpts_of(finding)]
+def _finding(finding: Finding, tone: str, said: set[Block | Site]) -> Section:
+    """Leaves out the explanations and the backward call that earlier findings have `said`."""
+    is_known = finding.needed_at in said and finding.saved_at and finding.written_at
+    blocks: list[Block] = [*excerpts_of(replace(finding, needed_at=None) if is_known else finding)]
+    if finding.needed_at:
+        said.add(finding.needed_at)
     if more := further_writes(finding):
         rest = f" and {len(more) - 3:,} more" if len(more) > 3 else ""
         blocks.append(Remark("note", f"Also written at {', '.join(map(place_of, more[:3]))}{rest}."))
@@ -135,10 +123,12 @@ def _regions(window: Slice) -> str:
     def region(text: str) -> str:
         if text == window.name:
             return f"all of `{text}`"
-        return re.sub(rf"(?<!\w){re.escape(window.name)}({_SUBSCRIPT}|$)", r"`\g<0>`", text)
+        return re.sub(rf"(?<!\w){re.escape(window.name)}({_SUBSCRIPT}|$|(?=,))", r"`\g<0>`", text)
 
     if window.saved_text == window.written_text == window.overlap_text:
-        return f"saved and then written: {region(window.saved_text)}."
+        return f"saved, then overwritten: {region(window.saved_text)}."
+    if window.written_text == window.overlap_text:
+        return f"saved {region(window.saved_text)}; then overwritten: {region(window.written_text)}."
     overlap = f"overlap {region(window.overlap_text)}" if window.overlap_text else "no overlap"
     return f"saved {region(window.saved_text)}; written {region(window.written_text)}; {overlap}."
 
@@ -152,48 +142,25 @@ def _explanation(finding: Finding) -> Iterator[Block]:
 
 def _fix(fix: Fix, number: int, total: int) -> Section:
     blocks: list[Block] = [Remark("", fix.why)] if fix.why else []
-    blocks += map(_diff, fix.edits)
+    blocks += map(diff_of, fix.edits)
     label = _SAFETY_LABELS[fix.safety]
     blocks.append(Remark("check", fix.verdict))
-    if fix.evidence:
-        blocks.append(Remark("replay", _evidence(fix.evidence)))
+    if evidence := fix.evidence:
+        passes = counted(evidence.backward_passes, "backward pass")
+        # A same-results verdict is itself the account of what was compared.
+        if fix.safety != "same-results" and (compared := _compared(evidence)):
+            difference = f"largest difference {evidence.largest_difference:.2g}"
+            blocks.append(Remark("compared", f"{compared} over {passes}; {difference}."))
+        if evidence.seconds is not None:
+            blocks.append(Remark("time", f"{_duration(evidence.seconds)} for a replay of {passes}."))
     blocks += (Remark("apply", line) for line in fix.on_apply)
     return Section("Fix" if total == 1 else f"Fix {number}", fix.title, label, fix.safety, tuple(blocks))
 
 
-def _evidence(evidence: Evidence) -> str:
+def _compared(evidence: Evidence) -> str:
     amounts = {"loss": evidence.losses, "gradient": evidence.gradients, "variable": evidence.variables}
-    compared = ", ".join(counted(number, noun) for noun, number in amounts.items() if number)
-    passes = counted(evidence.backward_passes, "backward pass")
-    parts = [f"{compared} over {passes}" if compared else passes]
-    if compared:
-        parts.append(f"largest difference {evidence.largest_difference:.2g}")
-    if evidence.seconds is not None:
-        parts.append(f"ran in {_duration(evidence.seconds)}")
-    return "; ".join(parts) + "."
+    return ", ".join(counted(number, noun) for noun, number in amounts.items() if number)
 
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
-
-
-def _diff(edit: Edit) -> Diff:
-    rows: list[DiffRow] = []
-    next_line = None
-    for hunk in hunks_of(edit):
-        first, after = hunk.line - len(hunk.context_before), hunk.line + len(hunk.old)
-        if next_line not in (None, first):
-            rows.append(DiffRow("…", None, ""))
-        rows += (DiffRow(" ", number, text) for number, text in enumerate(hunk.context_before, first))
-        rows += (DiffRow("-", number, text) for number, text in enumerate(hunk.old, hunk.line))
-        rows += (DiffRow("+", None, text) for text in hunk.new)
-        rows += (DiffRow(" ", number, text) for number, text in enumerate(hunk.context_after, after))
-        next_line = after + len(hunk.context_after)
-    for end in (0, -1):
-        while rows and rows[end].sign == " " and not rows[end].text.strip():
-            del rows[end]
-    texts = [printable(row.text).rstrip() for row in rows]
-    indent = min((len(text) - len(text.lstrip(" ")) for text in texts if text), default=0)
-    return Diff(
-        edit.origin.label, tuple(replace(row, text=text[indent:]) for row, text in zip(rows, texts, strict=True))
-    )

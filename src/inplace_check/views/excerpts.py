@@ -70,12 +70,15 @@ def place_of(site: Site) -> str:
     return f"{site.origin.label} line {site.line}"
 
 
-def cut(site: Site, longest: int = LONGEST_LINE) -> Site:
-    """The site with about `longest` characters of its line, round the span."""
+def cut(site: Site, longest: int = LONGEST_LINE, around: Sequence[Site] = ()) -> Site:
+    """The site with about `longest` characters of its line: around all these spans if they fit, else its own."""
     if len(site.text) <= longest:
         return site
-    spare = max(longest - (site.end_column - site.column), 20)
-    start = max(0, min(site.column - spare // 2, len(site.text) - longest))
+    first, last = min(one.column for one in (site, *around)), max(one.end_column for one in (site, *around))
+    if last - first > longest:
+        first, last = site.column, site.end_column
+    lead_in = (longest - (last - first)) // 2 if last - first <= longest else 10
+    start = 0 if last <= longest else max(0, min(first - lead_in, len(site.text) - longest))
     stop = start + longest
     lead = ELLIPSIS if start else ""
     text = lead + site.text[start:stop] + (ELLIPSIS if stop < len(site.text) else "")
@@ -88,10 +91,14 @@ def _excerpt(places: Sequence[tuple[Role, Site]]) -> Excerpt:
     module = first.module if all(site.module == first.module for _, site in places) else None
     sites = [_expanded(site) for _, site in places]
     indent = min(len(site.text) - len(site.text.lstrip(" ")) for site in sites)
+    sites = [_dedented(site, indent) for site in sites]
     marks: dict[tuple[int, str], list[Mark]] = {}
     for (role, _), site in zip(places, sites, strict=True):
-        shown = cut(_dedented(site, indent))
-        mark = Mark(role, shown.column, shown.end_column, _label(role, site, module), _inside(site))
+        shown = cut(site, around=[other for other in sites if other.line == site.line])
+        label = site.label or f"{role} here"
+        if site.module and not module and not any(site.module in other.label for other in sites):
+            label += f", in module `{site.module}`"
+        mark = Mark(role, shown.column, shown.end_column, label, _inside(site))
         marks.setdefault((site.line, shown.text), []).append(mark)
     lines = [Line(number, text, tuple(dict.fromkeys(found))) for (number, text), found in marks.items()]
     title = place_of(first) if first.origin.kind == "file" else first.origin.label
@@ -110,13 +117,6 @@ def _expanded(site: Site) -> Site:
 def _dedented(site: Site, indent: int) -> Site:
     start, end = max(site.column - indent, 0), max(site.end_column - indent, 0)
     return replace(site, text=site.text[indent:], column=start, end_column=end)
-
-
-def _label(role: Role, site: Site, module_in_title: str | None) -> str:
-    label = site.label or f"{role} here"
-    if site.module and not module_in_title and site.module not in label:
-        label += f", in module `{site.module}`"
-    return label
 
 
 def _inside(site: Site) -> tuple[Inside, ...]:

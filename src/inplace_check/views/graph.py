@@ -1,4 +1,4 @@
-"""The part of the autograd graph round a fault, as SVG."""
+"""The part of the autograd graph around a fault, as SVG."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from inplace_check.views.characters import escaped, printable, shortened
 from inplace_check.views.layout import Link, Point, Route, lay_out
 
 _LONGEST_LABEL = 38
+_LONGEST_INPUT_LABEL = 22
 _PLAIN_FILL = "#e3e6ea"
 _MARGIN = 6
 _PADDING = (11, 6)
@@ -59,9 +60,11 @@ class _Row(NamedTuple):
 def render(graph: Graph) -> str:
     numbers = {node.id: number for number, node in enumerate(graph.nodes)}
     edges = [edge for edge in dict.fromkeys(graph.edges) if edge.source in numbers and edge.target in numbers]
-    labels = [_rows(node) for node in graph.nodes]
+    targets = {edge.target for edge in edges}
+    inputs = [node.id for node in graph.nodes if node.role in ("operation", "leaf") and node.id not in targets]
+    labels = [_rows(node, is_input=node.id in inputs) for node in graph.nodes]
     sizes = [_size(rows) for rows in labels]
-    layout = lay_out(sizes, [_link(edge, numbers) for edge in edges], _MARGIN)
+    layout = lay_out(sizes, [_link(edge, numbers, inputs) for edge in edges], _MARGIN)
     parts = [_arrow(edge, route) for edge, route in zip(edges, layout.routes, strict=True)]
     parts += map(_box, graph.nodes, labels, layout.centres, sizes)
     return svg.picture(parts, layout.size, description(graph))
@@ -78,23 +81,30 @@ def description(graph: Graph) -> str:
     return f"Autograd graph: {' '.join(clauses)}".rstrip(",: ") + "."
 
 
-def _link(edge: GraphEdge, numbers: dict[str, int]) -> Link:
+def _link(edge: GraphEdge, numbers: dict[str, int], inputs: list[str]) -> Link:
     source, target = numbers[edge.source], numbers[edge.target]
+    if edge.source in inputs:
+        # Side by side, the inputs would make the picture too wide for a sidebar. They take two rows in turn.
+        return Link(source, target, weight=1, rows=1 + inputs.index(edge.source) % 2)
     # Drawn from the tensor to the node that needs it, so that the picture reads down: write, tensor, node, loss.
-    return Link(target, source, 4) if edge.kind == "saves" else Link(source, target, 4 if edge.kind == "writes" else 1)
+    return Link(target, source, weight=8) if edge.kind == "saves" else Link(source, target, weight=8)
 
 
-def _rows(node: GraphNode) -> list[_Row]:
+def _rows(node: GraphNode, *, is_input: bool) -> list[_Row]:
+    longest = _LONGEST_INPUT_LABEL if is_input else _LONGEST_LABEL
+    details = node.detail.replace(" · ", "\n") if is_input or len(node.detail) > longest else node.detail
+
+    def fitted(words: str, *, keep_end: bool) -> str:
+        words = printable(words).replace("`", "")
+        return shortened(words[::-1], longest)[::-1] if keep_end else shortened(words, longest)
+
+    # A line's number and a parameter's own name come last.
     rows = [
         _Row(_LOOKS[node.role].caption, 9, "normal"),
-        _Row(node.title, 12, "normal" if node.role == "elided" else "bold"),
-        *(_Row(line, 11, "normal") for line in node.detail.splitlines()[:3]),
+        _Row(fitted(node.title, keep_end=node.role == "leaf"), 12, "normal" if node.role == "elided" else "bold"),
+        *(_Row(fitted(line, keep_end=" line " in line), 11, "normal") for line in details.splitlines()[:3]),
     ]
-    return [
-        row._replace(words=shortened(printable(row.words).replace("`", ""), _LONGEST_LABEL))
-        for row in rows
-        if row.words
-    ]
+    return [row for row in rows if row.words]
 
 
 def _size(rows: list[_Row]) -> Point:

@@ -7,6 +7,7 @@ own colour, and tints are see-through, so that one output suits light and dark p
 from __future__ import annotations
 
 import base64
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -17,7 +18,8 @@ from inplace_check.views import graph as graph_view
 from inplace_check.views import slice as slice_view
 from inplace_check.views import svg
 from inplace_check.views.characters import escaped, width
-from inplace_check.views.document import Block, Diff, Pictures, Remark, Section, Timeline, compose
+from inplace_check.views.diffs import Diff
+from inplace_check.views.document import Block, Pictures, Remark, Section, Timeline, compose
 from inplace_check.views.excerpts import Excerpt, Line, Mark
 
 _Subject = TypeVar("_Subject")
@@ -184,12 +186,16 @@ def _figure(
     return _tag("div", heading + image, "display:inline-block;vertical-align:top;max-width:100%;margin:10px 28px 0 0")
 
 
+def _changed(sign: str, piece: str) -> str:
+    return _tag("b", escaped(piece), _tint(sign, 0.3))
+
+
 def _diff_rows(diff: Diff, gutter: int) -> Iterator[str]:
     widest = max((width(row.text) for row in diff.rows), default=0)
     for row in diff.rows:
         if row.sign in "+-":
             padding = " " * (min(widest, 120) - width(row.text) + 1)
-            text = f"{row.sign} {escaped(row.text)}{padding}"
+            text = f"{row.sign} {row.styled(escaped, functools.partial(_changed, row.sign))}{padding}"
             yield _gutter(row.number, gutter) + _tag("span", text, f"{_tint(row.sign, 0.2)};padding:2.5px 0")
         else:
             yield f"{_gutter(row.number, gutter, '⋮' if row.sign == '…' else '│')}  {escaped(row.text)}"

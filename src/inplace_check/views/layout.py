@@ -13,11 +13,12 @@ _POINTS_PER_INCH = 72
 
 
 class Link(NamedTuple):
-    """An arrow between two boxes, by their numbers. A heavier one is kept straighter."""
+    """An arrow between two boxes, by their numbers. A heavier one is kept straighter; it spans at least `rows`."""
 
     source: int
     target: int
     weight: int
+    rows: int = 1
 
 
 class Route(NamedTuple):
@@ -39,14 +40,14 @@ def lay_out(sizes: Sequence[Point], links: Sequence[Link], margin: float) -> Lay
     import pygraphviz
 
     dot = graphviz.Digraph(
-        graph_attr={"ranksep": "0.36", "nodesep": "0.3"},
+        graph_attr={"ranksep": "0.3", "nodesep": "0.22"},
         node_attr={"shape": "box", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.7"},
     )
     for number, (across, down) in enumerate(sizes):
         dot.node(str(number), width=f"{across / _POINTS_PER_INCH:.3f}", height=f"{down / _POINTS_PER_INCH:.3f}")
     for number, link in enumerate(links):
-        dot.edge(str(link.source), str(link.target), id=str(number), weight=str(link.weight))
+        dot.edge(str(link.source), str(link.target), id=str(number), weight=str(link.weight), minlen=str(link.rows))
 
     with pygraphviz.AGraph(string=dot.source) as placed:
         placed.layout("dot")

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from inplace_check.report import Report
 from inplace_check.views.characters import printable, shortened, width
-from inplace_check.views.document import Block, Diff, Remark, Section, Timeline, compose
-from inplace_check.views.excerpts import Excerpt, Mark
+from inplace_check.views.diffs import Diff
+from inplace_check.views.document import Block, Remark, Section, Timeline, compose
+from inplace_check.views.excerpts import LONGEST_LINE, Excerpt, Mark
 
-_WIDTH = 100
+_WIDTH = 98
+_NARROWEST_LABEL = 32
 _FINDINGS_IN_FULL = 12
 _LONGEST_CONTEXT = 160
 _UNDERLINES = {"created": "~", "saved": "-", "written": "^", "needed": "-"}
@@ -24,11 +28,15 @@ _ANSI = {
     "same-results": "1;32",
     "-": "31",
     "+": "32",
+    "- changed": "1;4;31",
+    "+ changed": "1;4;32",
 }
 # A piece of code in backticks stays on one line.
 _WORD = re.compile(r"(?:`[^`]{1,60}`|\S)+")
 
-Paint = Callable[[str, str], str]
+
+class Paint(Protocol):
+    def __call__(self, text: str, style: str) -> str: ...
 
 
 def render(report: Report, *, colour: bool = False) -> str:
@@ -99,24 +107,31 @@ def _mark(text: str, mark: Mark, paint: Paint) -> Iterator[str]:
     indent = " " * width(text[: mark.start])
     underline = _UNDERLINES[mark.role] * max(1, width(text[mark.start : mark.end]))
     label = printable(mark.label)
-    if len(indent + underline) + width(label) < _WIDTH + 10:
+    if len(indent + underline) + width(label) < LONGEST_LINE:
         yield indent + paint(f"{underline} {label}", mark.role)
     else:
         yield indent + paint(underline, mark.role)
-        yield indent[: max(0, _WIDTH + 10 - width(label))] + paint(label, mark.role)
+        indent = indent[: LONGEST_LINE - _NARROWEST_LABEL]
+        yield from (indent + paint(line, mark.role) for line in _wrapped(label, LONGEST_LINE - len(indent)))
     for inside in mark.inside:
-        yield paint(f"{indent[:24]}inside {printable(inside.place)}:", "faint")
-        yield paint(f"{indent[:24]}    {inside.code}", "faint")
+        lines = f"inside {printable(inside.place)}:", f"    {inside.code}"
+        margin = indent[: max(0, LONGEST_LINE - max(map(width, lines)))]
+        yield from (margin + paint(line, "faint") for line in lines)
 
 
 def _remark(remark: Remark, paint: Paint) -> list[str]:
     lead = f"{remark.kind}: " if remark.kind else ""
+    first, *rest = _wrapped(printable(remark.text), _WIDTH - len(lead))
+    return [paint(lead, "bold") + first, *(" " * len(lead) + line for line in rest)]
+
+
+def _wrapped(text: str, columns: int) -> list[str]:
     lines = [""]
-    for word in _WORD.findall(printable(remark.text)):
-        if lines[-1] and len(lead) + width(lines[-1]) + width(word) >= _WIDTH:
+    for word in _WORD.findall(text):
+        if lines[-1] and width(lines[-1]) + width(word) >= columns:
             lines.append("")
         lines[-1] += f" {word}" if lines[-1] else word
-    return [paint(lead, "bold") + lines[0], *(" " * len(lead) + line for line in lines[1:])]
+    return lines
 
 
 def _timeline(timeline: Timeline, paint: Paint) -> Iterator[str]:
@@ -133,7 +148,8 @@ def _diff(diff: Diff, gutter: int, paint: Paint) -> Iterator[str]:
     for row in diff.rows:
         number = paint(f"{row.number or '':>{gutter}}", "faint")
         if row.sign in "+-":
-            yield f"{number} {paint(f'{row.sign} {row.text}', row.sign)}"
+            unchanged, changed = (functools.partial(paint, style=style) for style in (row.sign, f"{row.sign} changed"))
+            yield f"{number} {unchanged(row.sign)} {row.styled(unchanged, changed)}"
         else:
             bar = paint("|" if row.sign == " " else row.sign, "faint")
             yield f"{number} {bar} {shortened(row.text, _LONGEST_CONTEXT)}"

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from inplace_check.diagnosis.regions.lattice import Axis, Integers, Lattice
-from inplace_check.diagnosis.regions.region import CHUNK, Region
+from inplace_check.diagnosis.regions.region import CHUNK, Region, distinct
 
 Indices = range | tuple[int, ...]
 
@@ -46,7 +46,7 @@ def footprint(base: Lattice, region: Region) -> Footprint | None:
         return box
     hull = _box(base, region.lattice.compact())
     is_counted = region.lattice.itemsize == base.itemsize and (hull or _is_one_run(base, region.lattice))
-    return _sampled(base, region.walk(base.itemsize), region.known_size if is_counted else None)
+    return sampled(base, region.walk(base.itemsize), region.known_size if is_counted else None)
 
 
 def shared_footprint(
@@ -61,8 +61,13 @@ def shared_footprint(
         if saved_part.is_product and written_part.is_product:
             axes = [_intersection(*pair) for pair in zip(saved_part.axes, written_part.axes, strict=True)]
             return Footprint.product(axes) if all(axes) else None
-    pieces = np.arange(0, min(saved_region.lattice.itemsize, written_region.lattice.itemsize), base.itemsize)
-    return _sampled(base, (np.add.outer(chunk, pieces).ravel() for chunk in saved_region.shared_with(written_region)))
+    return sampled(base, shared_addresses(base, saved_region, written_region))
+
+
+def shared_addresses(base: Lattice, saved: Region, written: Region) -> Iterator[Integers]:
+    """An address in each element of `base` that both regions hold."""
+    pieces = np.arange(0, min(saved.lattice.itemsize, written.lattice.itemsize), base.itemsize)
+    return (np.add.outer(chunk, pieces).ravel() for chunk in saved.shared_with(written))
 
 
 def _box(base: Lattice, lattice: Lattice) -> Footprint | None:
@@ -99,27 +104,35 @@ def _is_one_run(base: Lattice, part: Lattice) -> bool:
     )
 
 
-def _sampled(base: Lattice, chunks: Iterable[Integers], known_size: int | None = None) -> Footprint | None:
+def sampled(base: Lattice, chunks: Iterable[Integers], known_size: int | None = None) -> Footprint | None:
+    """The footprint of these addresses, or of the first of them if they are many."""
     weights = [math.prod(base.shape[axis + 1 :]) for axis in range(len(base.axes))]
     positions = np.zeros(0, np.int64)
-    for addresses in chunks:
+    for addresses in _batched(chunks):
         index, inside = base.locate(addresses)
         found = sum((along * weight for along, weight in zip(index, weights, strict=True)), np.zeros_like(addresses))
-        positions = _distinct(np.concatenate([positions, found[inside]]))
+        positions = distinct(np.concatenate([positions, found[inside]]))
         if len(positions) > CHUNK:
             break
     if not len(positions):
         return None
     index = [positions // weight % size for weight, size in zip(weights, base.shape, strict=True)]
     examples = tuple(tuple(int(along[row]) for along in index) for row in range(min(len(positions), _MOST_EXAMPLES)))
-    axes = tuple(as_indices(_distinct(along).tolist()) for along in index)
+    axes = tuple(as_indices(distinct(along).tolist()) for along in index)
     complete = len(positions) <= CHUNK or len(positions) == known_size
     return Footprint(axes, examples, len(positions) if complete else known_size, complete)
 
 
-def _distinct(values: Integers) -> Integers:
-    values = np.sort(values)
-    return values[np.diff(values, prepend=-1) > 0]
+def _batched(chunks: Iterable[Integers]) -> Iterator[Integers]:
+    batch, length = [], 0
+    for chunk in chunks:
+        batch.append(chunk)
+        length += len(chunk)
+        if length >= CHUNK:
+            yield np.concatenate(batch)
+            batch, length = [], 0
+    if batch:
+        yield np.concatenate(batch)
 
 
 def as_indices(values: Sequence[int]) -> Indices:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from inplace_check.diagnosis.regions.lattice import Axis, Booleans, Lattice
-from inplace_check.diagnosis.regions.region import Listed, Region, Tested
+from inplace_check.diagnosis.regions.region import Listed, Region, Tested, distinct
 
 # Index tensors are combined in memory, at 8 bytes for each position.
 MOST_INDICES = 1 << 24
@@ -79,8 +79,7 @@ def indexed(view: Lattice, indices: dict[int, np.ndarray]) -> Region:
         return Region.nothing(view)
     shape = [view.axes[axis].size for axis in indices]
     positions = np.ravel_multi_index([index.astype(np.int64) for index in indices.values()], shape, mode="wrap")
-    positions = np.sort(np.ravel(positions))
-    return Region.picked(view, list(indices), Listed(positions[np.diff(positions, prepend=-1) > 0]))
+    return Region.picked(view, list(indices), Listed(distinct(np.asarray(positions))))
 
 
 def _advanced(view: Lattice, arrays: dict[int, np.ndarray]) -> Region:

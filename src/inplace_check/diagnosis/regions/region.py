@@ -132,5 +132,10 @@ class Region:
         return inside
 
 
+def distinct(positions: Integers) -> Integers:
+    positions = np.sort(positions, axis=None)
+    return positions[np.diff(positions, prepend=-1) > 0]
+
+
 def _counting(stop: int) -> Iterator[Integers]:
     return (np.arange(start, min(start + CHUNK, stop), dtype=np.int64) for start in range(0, stop, CHUNK))

@@ -6,24 +6,26 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from inplace_check.diagnosis.regions.footprint import Footprint, Indices, as_indices
+from inplace_check.diagnosis.regions.footprint import Footprint, Indices, as_indices, sampled
+from inplace_check.diagnosis.regions.lattice import Integers, Lattice
 from inplace_check.diagnosis.regions.region import CHUNK
 
 _MOST_LISTED = 6
 _MOST_PARTS = 3
 
 
-def spell(name: str, shape: Sequence[int], parts: Iterable[Footprint]) -> str:
-    """The union of the parts, in as few subscripts as will do."""
+def spell(name: str, base: Lattice, parts: Iterable[Footprint], addresses: Iterable[Integers] = ()) -> str:
+    """The union of the parts. Their `addresses` are read only if a few subscripts cannot name it."""
+    shape = base.shape
     merged = _merged(list(dict.fromkeys(parts)), len(shape))
     if not merged:
         return f"no element of {name}"
-    if any(part.size == math.prod(shape) for part in merged):
+    if any(part.size == base.size for part in merged):
         return name
-    texts = [_spell_one(name, shape, part) for part in merged[:_MOST_PARTS]]
-    if len(merged) > _MOST_PARTS:
-        texts[-1] = f"{len(merged) - _MOST_PARTS + 1:,} more parts"
-    return _joined(texts)
+    if len(merged) <= _MOST_PARTS and all(map(_is_subscript, merged)):
+        return _joined([_subscript(name, shape, part.axes) for part in merged])
+    union = sampled(base, addresses) if len(merged) > 1 else None
+    return _spell_one(name, shape, union or merged[0])
 
 
 def _merged(parts: list[Footprint], rank: int) -> list[Footprint]:
@@ -57,9 +59,14 @@ def _is_run(indices: Indices) -> bool:
     return isinstance(indices, range) and indices.step == 1
 
 
-def _spell_one(name: str, shape: Sequence[int], part: Footprint) -> str:
+def _is_subscript(part: Footprint) -> bool:
+    """Two lists in one subscript would be paired up, not combined."""
     lists = [axis for axis in part.axes if isinstance(axis, tuple)]
-    if part.is_product and len(lists) <= 1 and all(len(axis) <= _MOST_LISTED for axis in lists):
+    return part.is_product and len(lists) <= 1 and all(len(axis) <= _MOST_LISTED for axis in lists)
+
+
+def _spell_one(name: str, shape: Sequence[int], part: Footprint) -> str:
+    if _is_subscript(part):
         return _subscript(name, shape, part.axes)
     if not part.complete:
         return f"{part.size:,} elements of {name}" if part.size else f"over {CHUNK:,} elements of {name}"
@@ -71,6 +78,9 @@ def _spell_one(name: str, shape: Sequence[int], part: Footprint) -> str:
 
 
 def _subscript(name: str, shape: Sequence[int], axes: Sequence[Indices]) -> str:
+    scattered = [indices for indices in axes if not _is_run(indices)]
+    if len(scattered) == 1 and len(scattered[0]) == 2:
+        axes = [indices if _is_run(indices) else tuple(indices) for indices in axes]
     items = [_item(indices, size) for indices, size in zip(axes, shape, strict=True)]
     while items and items[-1] == ":":
         items.pop()

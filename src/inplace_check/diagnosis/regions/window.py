@@ -14,6 +14,7 @@ _MOST_PLANES = 4
 _MOST_NEEDED_PLANES = 8
 _PLANES_OF_A_UNIFORM_AXIS = 2
 _SHOWN_OF_A_UNIFORM_AXIS = 5
+_WHOLE_UNIFORM_AXIS = 8
 _ROOM_ROUND_A_WRITE = 4
 
 
@@ -33,8 +34,10 @@ def choose_window(
         is_short = len(written) < size and len(written) <= limit
         if axis >= planes and is_short:
             limit = max(limit, len(written) + _ROOM_ROUND_A_WRITE)
-        elif axis >= planes and size > limit and not varies[-1]:
+        elif axis >= planes and size > _WHOLE_UNIFORM_AXIS and not varies[-1]:
             limit = min(limit, _SHOWN_OF_A_UNIFORM_AXIS)
+        if size <= limit + 2:
+            limit = size  # A gap would take as much room as what it hides.
         order = _by_importance(size, needed, written if is_short else (), [part.axes[axis] for part in parts], limit)
         wishes.append(list(dict.fromkeys(index for index in order if 0 <= index < size)))
         limits.append(limit)
