@@ -4,17 +4,27 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { execPath } from "node:process";
 import { build } from "esbuild";
 
+const outdir = "../src/inplace_check/notebook/static";
+
 await build({
   entryPoints: [
     { in: "src/widget/index.ts", out: "widget" },
     { in: "style/view.css", out: "widget" },
   ],
-  outdir: "../src/inplace_check/notebook/static",
+  outdir,
   bundle: true,
   format: "esm",
   minify: true,
   target: "es2022",
 });
+
+const licences = [
+  "@noble/hashes/LICENSE",
+  "@panzoom/panzoom/MIT-License.txt",
+  "dompurify/LICENSE",
+  "valibot/LICENSE.md",
+].map((path) => `${path}\n\n${readFileSync(`node_modules/${path}`, "utf8")}`);
+writeFileSync(`${outdir}/bundled-licenses.txt`, licences.join("\n\n"));
 
 // The builder would demand the JupyterLab version that is installed here. Our own ranges admit older ones.
 const read = (path) => JSON.parse(readFileSync(path, "utf8"));

@@ -2,7 +2,7 @@
 import type { ICodeCellModel } from "@jupyterlab/cells";
 import type { IDocumentManager } from "@jupyterlab/docmanager";
 import type { Edit } from "../report";
-import { digestOf, type Entry } from "./cells";
+import { digestOf, replaceText, type Entry } from "./cells";
 import { withEditorsInStep } from "./files";
 import { call, Unreachable, type Change } from "./kernel";
 import { Refusal } from "./refusal";
@@ -39,9 +39,7 @@ export async function change(
   const result = await inKernel(direction, files);
   try {
     // Planned again, since the user may have typed while the kernel was busy.
-    for (const [cell, text] of plan()) {
-      if (text !== cell.sharedModel.getSource()) cell.sharedModel.setSource(text);
-    }
+    for (const [cell, text] of plan()) replaceText(notebook.panel, cell, text);
   } catch (refusal) {
     await inKernel(direction === "apply" ? "revert" : "apply", files.map(reversed));
     throw refusal;

@@ -1,5 +1,6 @@
-/** Finding the cell that a report speaks of. */
+/** Finding the cell that a report speaks of, and replacing its text. */
 import type { ICellModel, ICodeCellModel } from "@jupyterlab/cells";
+import { ySyncAnnotation, ySyncFacet, type CodeMirrorEditor } from "@jupyterlab/codemirror";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import type { Edit, Origin, Report } from "../report";
 import { Refusal } from "./refusal";
@@ -65,4 +66,18 @@ function resembles(cell: ICellModel, edit: Edit): boolean {
   const known = edit.hunks.flatMap((hunk) => [hunk.context_before, hunk.old, hunk.context_after].flat());
   const telling = known.filter((line) => line.trim());
   return telling.filter((line) => lines.has(line)).length * 2 > telling.length;
+}
+
+export function replaceText(panel: NotebookPanel, cell: ICellModel, text: string): void {
+  const old = cell.sharedModel.getSource();
+  if (text === old) return;
+  const editor = panel.content.widgets.find((widget) => widget.model === cell)?.editor as CodeMirrorEditor | null;
+  // The editor counts CRLF as one character and the model as two. Unless it is padded, it rejects the change.
+  if (editor && editor.doc.length < old.length) {
+    editor.editor.dispatch({
+      changes: { from: 0, insert: " ".repeat(old.length - editor.doc.length) },
+      annotations: ySyncAnnotation.of(editor.state.facet(ySyncFacet)),
+    });
+  }
+  cell.sharedModel.setSource(text);
 }

@@ -11,7 +11,7 @@ export function addCommands(app: JupyterFrontEnd, sidebar: Sidebar, palette: ICo
   };
   const isEnabled = () => Boolean(sidebar.notebook);
 
-  add("show", { label: `Show ${TITLE}`, execute: show });
+  add("show", { label: "Show the findings", execute: show });
   add("check-cell", {
     label: "Check this cell",
     isEnabled,

@@ -60,7 +60,10 @@ export class Fixes {
       },
     ];
     // Ctrl+Z in the editor takes back the text, but not the live code.
-    return { actions: own?.patched ? [...actions, undo] : actions, message: current?.message };
+    return {
+      actions: own?.patched ? [...actions, undo] : actions,
+      message: current?.message ?? (disabled ? undefined : this.outOfDate(entry, fix)),
+    };
   }
 
   newText(entry: Entry, fix: number, number: number): string | null {
@@ -90,9 +93,14 @@ export class Fixes {
   async undo(entry: Entry, fix: number): Promise<void> {
     const result = await this.attempt(entry, fix, "revert");
     if (!result) return;
-    const stale = result.run.length ? ` Run ${names(result.run)} again too: it ran with the fix.` : "";
+    const stale = result.run.length ? ` Run ${names(result.run)} again, since its last run had the fix.` : "";
     const textOnly = result.known || result.fresh ? "" : " Only the text changed, so run the edited cells again.";
     this.say(entry, fix, "info", `Undone.${stale}${textOnly}${restartAdvice(result)}`);
+  }
+
+  private outOfDate(entry: Entry, fix: number): Message | undefined {
+    const stale = entry.report.fixes[fix].edits[this.notebook.standings(entry, fix).indexOf("other")];
+    return stale && { tone: "info", text: `Out of date: ${stale.origin.label} has changed since this report.` };
   }
 
   private async attempt(entry: Entry, fix: number, direction: Direction): Promise<Result | null> {

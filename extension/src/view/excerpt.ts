@@ -24,6 +24,10 @@ function heading(site: Site): string {
   return site.function ? `${site.origin.label}, ${site.function}` : site.origin.label;
 }
 
+function inModule(module?: string | null): (Node | string)[] {
+  return module ? [" (in ", h("code", {}, module), ")"] : [];
+}
+
 function indentOf(site: Site): number {
   return Math.min(site.text.length - site.text.trimStart().length, site.column);
 }
@@ -31,20 +35,21 @@ function indentOf(site: Site): number {
 function lines(group: Place[], jump?: Jump): HTMLElement[] {
   const indent = Math.min(...group.map(({ site }) => indentOf(site)));
   const { site } = group[0];
+  const shared = group.every((place) => place.site.module === site.module) ? site.module : null;
   return [
-    h("div", { class: "ipc-origin", title: site.origin.path }, heading(site)),
+    h("div", { class: "ipc-origin", title: site.origin.path }, heading(site), ...inModule(shared)),
     ...group
       .toSorted((a, b) => a.site.line - b.site.line)
-      .flatMap((place) => [row(place, indent, jump), ...libraryRows(place)]),
+      .flatMap((place) => [row(place, indent, !shared, jump), ...libraryRows(place)]),
   ];
 }
 
-function row(place: Place, indent: number, jump?: Jump): HTMLElement {
+function row(place: Place, indent: number, namesModule: boolean, jump?: Jump): HTMLElement {
   const { site, role } = place;
   const [before, span, after] = splitAtSpan(site);
   const lead = before.slice(indent);
-  const label = h("span", "ipc-label", ...prose(labelOf(place)));
-  if (site.module && !site.label.includes(site.module)) label.append(" (in ", h("code", {}, site.module), ")");
+  const module = namesModule && !site.label.includes(site.module ?? "") ? site.module : null;
+  const label = h("span", "ipc-label", ...prose(labelOf(place)), ...inModule(module));
   const parts = [
     h("span", "ipc-number", String(site.line)),
     h("span", "ipc-source", lead, h("mark", {}, span), after),

@@ -10,26 +10,27 @@ export function findingTitle(finding: Finding): HTMLElement[] {
     finding.count > 1 && counted(finding.count, "time"),
     typeof finding.rank === "number" && `rank ${finding.rank}`,
   ].filter(Boolean);
-  const remark = remarks.length > 0 && h("span", "ipc-muted", ` (${remarks.join(", ")})`);
-  return [h("span", "ipc-code", finding.code), h("span", "ipc-headline", ...prose(finding.headline), remark)];
+  const remark = remarks.length > 0 && h("span", "ipc-muted", `(${remarks.join(", ")})`);
+  return [h("span", "ipc-code", finding.code), h("span", "ipc-headline", ...prose(finding.headline), " ", remark)];
 }
 
-export function findingBody(finding: Finding, jump?: Jump): HTMLElement {
-  const { graph, graph_svg: svg, slice } = finding;
+export function explanation(finding: Finding, jump?: Jump): HTMLElement {
   const places = placesOf(finding);
-  const pictures = [
-    slice && picture("slice", () => sliceFigure(slice, jump)),
-    graph && svg ? picture("graph", () => graphFigure(graph, svg, jump)) : null,
-  ];
   return h(
     "div",
-    "ipc-finding-body",
+    "ipc-explanation",
     places.length > 0 && excerpt(places, jump),
     finding.timeline.length > 0 && timeline(finding, jump),
     ...finding.notes.map((note) => remark("note", note)),
     ...finding.advice.map((advice) => remark("help", advice)),
-    pictures.some(Boolean) && h("div", "ipc-pictures", ...pictures),
   );
+}
+
+export function pictures({ graph, graph_svg: svg, slice }: Finding, jump?: Jump): HTMLElement[] {
+  return [
+    ...(slice ? [picture("slice", () => sliceFigure(slice, jump))] : []),
+    ...(graph ? [picture("graph", () => graphFigure(graph, svg ?? "", jump))] : []),
+  ];
 }
 
 export function remark(kind: string, text: string): HTMLElement {

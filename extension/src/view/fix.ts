@@ -76,14 +76,19 @@ export function fixView(fix: Fix, index: number, host: Host): { node: HTMLElemen
 
 function evidenceText(evidence: Evidence): string {
   const { backward_passes: passes, losses, gradients, variables, largest_difference: difference, seconds } = evidence;
-  const compared = [counted(losses, "loss", "losses"), counted(gradients, "gradient"), counted(variables, "variable")];
-  return [
-    `Compared ${compared.join(", ")} over ${counted(passes, "backward pass", "backward passes")}`,
-    typeof difference === "number" && `largest difference ${difference && difference.toExponential(1)}`,
-    typeof seconds === "number" && `ran in ${Number((seconds * 1000).toPrecision(3))} ms`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
+  const amounts = [
+    losses && counted(losses, "loss", "losses"),
+    gradients && counted(gradients, "gradient"),
+    variables && counted(variables, "variable"),
+  ];
+  const compared = amounts.filter(Boolean).join(", ");
+  const over = counted(passes, "backward pass", "backward passes");
+  const parts = [
+    compared ? `${compared} over ${over}` : over,
+    compared && typeof difference === "number" && `largest difference ${difference && difference.toExponential(1)}`,
+    seconds && `ran in ${seconds < 1 ? `${Number((seconds * 1000).toPrecision(3))} ms` : `${seconds.toFixed(1)} s`}`,
+  ];
+  return `${parts.filter(Boolean).join("; ")}.`;
 }
 
 function diff(edit: Edit): HTMLElement {
@@ -95,12 +100,16 @@ function diff(edit: Edit): HTMLElement {
     const above = edit.hunks[index - 1];
     const isApart =
       above && above.line + above.old.length + above.context_after.length < hunk.line - hunk.context_before.length;
-    return h("div", isApart ? "ipc-hunk ipc-apart" : "ipc-hunk", ...hunkRows(hunk, indent));
+    return h(
+      "div",
+      isApart ? "ipc-hunk ipc-apart" : "ipc-hunk",
+      ...hunkRows(hunk, indent, index === 0, index === edit.hunks.length - 1),
+    );
   });
   return h("div", "ipc-diff", h("div", "ipc-origin", name), ...hunks);
 }
 
-function hunkRows(hunk: Hunk, indent: number): HTMLElement[] {
+function hunkRows(hunk: Hunk, indent: number, isFirst: boolean, isLast: boolean): HTMLElement[] {
   const rows = (tag: "div" | "del" | "ins", sign: string, lines: string[], first?: number) =>
     lines.map((line, offset) =>
       h(
@@ -108,15 +117,24 @@ function hunkRows(hunk: Hunk, indent: number): HTMLElement[] {
         "ipc-diff-line",
         h("span", "ipc-number", first === undefined ? "" : String(first + offset)),
         h("span", "ipc-sign", sign),
-        h("span", "ipc-source", line.slice(indent)),
+        hanging(line.slice(indent)),
       ),
     );
+  const before = isFirst && !hunk.context_before[0]?.trim() ? hunk.context_before.slice(1) : hunk.context_before;
+  const after = isLast && !hunk.context_after.at(-1)?.trim() ? hunk.context_after.slice(0, -1) : hunk.context_after;
   return [
-    ...rows("div", " ", hunk.context_before, hunk.line - hunk.context_before.length),
+    ...rows("div", " ", before, hunk.line - before.length),
     ...rows("del", "−", hunk.old, hunk.line),
     ...rows("ins", "+", hunk.new),
-    ...rows("div", " ", hunk.context_after, hunk.line + hunk.old.length),
+    ...rows("div", " ", after, hunk.line + hunk.old.length),
   ];
+}
+
+/** A line that wraps below its own first character, so that indentation still shows in a narrow panel. */
+function hanging(line: string): HTMLElement {
+  const code = line.trimStart();
+  const indent = h("span", "ipc-indent", line.slice(0, line.length - code.length));
+  return h("span", "ipc-source ipc-hanging", indent, h("span", {}, code));
 }
 
 function copyButton(label: string, edit: Edit, byHand: HTMLElement, wholeText: () => string | null): HTMLElement {

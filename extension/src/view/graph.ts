@@ -33,7 +33,8 @@ export function graphFigure(graph: Graph, markup: string, jump?: Jump): HTMLElem
   frame.style.setProperty("--ipc-graph-width", `${width}px`);
   describeNodes(graph, svg, jump);
   const shown = graph.nodes.filter((node) => node.role !== "elided").length;
-  const extent = graph.total_nodes > shown && h("span", "ipc-muted", ` part of ${counted(graph.total_nodes, "step")}`);
+  const extent =
+    graph.total_nodes > shown && h("span", "ipc-muted", ` ${counted(graph.total_nodes, "node")}, shown in part`);
   return h(
     "figure",
     "ipc-figure ipc-graph",

@@ -1,7 +1,7 @@
 /** The one view of a report, for the output area, the sidebar and the widget. */
 import type { Finding, Report } from "../report";
 import { counted, disclosure, h, prose } from "./dom";
-import { findingBody, findingTitle, remark } from "./finding";
+import { explanation, findingTitle, pictures, remark } from "./finding";
 import { fixView, type ControlBar } from "./fix";
 import type { Host } from "./host";
 
@@ -11,13 +11,16 @@ export class ReportView {
   readonly node: HTMLElement;
   private readonly bars: ControlBar[];
 
-  /** With `only`, that finding is shown alone, with the report's fixes. */
+  /** With `only`, that finding is shown alone, and its pictures follow the fixes, which keeps Apply in sight. */
   constructor(report: Report, host: Host, only?: Finding) {
     const fixes = report.fixes.map((fix, index) => fixView(fix, index, host));
     this.bars = fixes.map(({ bar }) => bar);
+    const body = (finding: Finding) =>
+      h("div", "ipc-finding-body", explanation(finding, host.jump), ...(only ? [] : pictures(finding, host.jump)));
     const findings = (only ? [only] : report.findings).map((finding, index) =>
-      disclosure("ipc-finding", index === 0, findingTitle(finding), () => findingBody(finding, host.jump)),
+      disclosure("ipc-finding", index === 0, findingTitle(finding), () => body(finding)),
     );
+    const figures = only ? pictures(only, host.jump) : [];
     const omitted = `This report leaves out ${counted(report.omitted_findings, "more finding")}, to stay short.`;
     const notes = report.omitted_findings ? [omitted, ...report.notes] : report.notes;
     this.node = h(
@@ -31,6 +34,7 @@ export class ReportView {
       ...findings,
       report.progress && h("p", { class: "ipc-progress", role: "status" }, ...prose(report.progress)),
       ...fixes.map(({ node }) => node),
+      figures.length > 0 && h("div", "ipc-pictures", ...figures),
       notes.length > 0 && h("div", "ipc-notes", ...notes.map((note) => remark("note", note))),
     );
   }

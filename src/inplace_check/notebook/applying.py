@@ -56,11 +56,8 @@ class Applier:
         """A fix is in force for the cell with this text, although that text may be unchanged."""
         return any(offer.applied and offer.cells[-1].digest == cell_digest for offer in self._offers.values())
 
-    def text_to_run(self, raw_cell: str, cell_id: str | None = None) -> str:
-        """What really runs when the user runs `raw_cell`. Empty if its text is swapped without being executed.
-
-        A swap goes by the text alone, so that it follows a cell that was cut and pasted.
-        """
+    def text_to_run(self, raw_cell: str) -> str:
+        """What really runs when the user runs `raw_cell`. Empty if its text is swapped without being executed."""
         return self.swapper.text_to_run(raw_cell)
 
     def _pre_run_cell(self, info: ExecutionInfo) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from IPython.core.getipython import get_ipython
 from IPython.display import JSON
 
-from inplace_check.notebook.offers import Offer, Refused, files_edited, read_file
+from inplace_check.notebook.offers import Offer, Refused, file_digest, read_file, write_files
 from inplace_check.report import Edit, Origin, digest, to_plain
 
 if TYPE_CHECKING:
@@ -33,10 +33,9 @@ def answer(request: str) -> JSON:
 
 
 def _status(shell: InteractiveShell, paths: list[str]) -> Reply:
-    texts = {path: read_file(path) for path in paths if path.endswith(".py")}
     return {
         "watching": _is_loaded(shell) and _watcher(shell).watching,
-        "digests": {path: text if text is None else digest(text) for path, text in texts.items()},
+        "digests": {path: file_digest(path) for path in paths if path.endswith(".py")},
     }
 
 
@@ -69,8 +68,8 @@ def _unknown(shell: InteractiveShell) -> Reply:
 
 def _edit_files(_shell: InteractiveShell, edits: list[dict[str, Any]]) -> Reply:
     """Edit files from a saved report's hunks. Names those that this kernel has already imported."""
-    with files_edited([_restored(edit) for edit in edits]):
-        loaded = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+    write_files([_restored(edit) for edit in edits])
+    loaded = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
     return {"imported": [edit["origin"]["label"] for edit in edits if edit["origin"]["path"] in loaded]}
 
 

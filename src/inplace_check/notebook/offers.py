@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import tokenize
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -53,19 +53,28 @@ class Offer:
         from inplace_check import patching
 
         self.check_no_other_applied(index)
-        with files_edited(self.file_edits(index)):
-            if not self.applied:
-                self.applied = Applied(index, patching.apply(self.candidates[index], namespace, self.born_after))
-        return self._cells_to_run(self.applied)
+        with contextlib.ExitStack() as rollback:
+            # Live functions are matched against their file, so they are patched while it still has the old text.
+            if not (applied := self.applied):
+                for edit in self.file_edits(index):
+                    if file_digest(edit.origin.path) != digest(edit.before):
+                        raise Refused(f"{edit.origin.label} has changed since the report.")
+                applied = Applied(index, patching.apply(self.candidates[index], namespace, self.born_after))
+                rollback.callback(applied.patch.revert)
+            write_files(self.file_edits(index))
+            rollback.pop_all()
+        self.applied = applied
+        return self._cells_to_run(applied)
 
     def revert(self, index: int) -> list[Origin]:
         """Put the files and the live code back. Returns the cells that must run again to complete that."""
         self.check_no_other_applied(index)
-        with files_edited(Edit(edit.origin, edit.after, edit.before) for edit in self.file_edits(index)):
-            applied, self.applied = self.applied, None
-            if applied:
-                applied.patch.revert()
-        return [edit.origin for edit in self.cell_edits(index) if applied and edit.origin in applied.rebuilt]
+        write_files(Edit(edit.origin, edit.after, edit.before) for edit in self.file_edits(index))
+        applied, self.applied = self.applied, None
+        if not applied:
+            return []
+        applied.patch.revert()
+        return [edit.origin for edit in self.cell_edits(index) if edit.origin in applied.rebuilt]
 
     def note_run(self, text: str) -> None:
         if self.applied:
@@ -78,22 +87,25 @@ class Offer:
         return [*(origin for origin in unreached if origin.digest not in watched), *self.cells]
 
 
-@contextlib.contextmanager
-def files_edited(edits: Iterable[Edit]) -> Iterator[None]:
-    """Write every edit or none, and none if the body raises. A file that already has its new text is left alone."""
+def write_files(edits: Iterable[Edit]) -> None:
+    """Write every edit or none. A file that already has its new text is left alone."""
     from inplace_check.patching.files import EditRefused, write_edit
 
     with contextlib.ExitStack() as rollback:
         for edit in edits:
-            if (text := read_file(edit.origin.path)) is not None and digest(text) == digest(edit.after):
+            if file_digest(edit.origin.path) == digest(edit.after):
                 continue
             try:
                 write_edit(edit)
             except EditRefused as refusal:
                 raise Refused(str(refusal)) from refusal
             rollback.callback(write_edit, Edit(edit.origin, edit.after, edit.before))
-        yield
         rollback.pop_all()
+
+
+def file_digest(path: str | None) -> str | None:
+    text = read_file(path)
+    return None if text is None else digest(text)
 
 
 def read_file(path: str | None) -> str | None:

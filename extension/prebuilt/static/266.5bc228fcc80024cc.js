@@ -1,5 +1,5 @@
-"use strict";(self.rspackChunkinplace_check=self.rspackChunkinplace_check||[]).push([[266],{646(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=r.n(a),c=r(187),n=r(247),d=o()(t());d.i(c.A),d.i(n.A),d.push([i.id,`
-`,""]),r.d(e,{},{A:d})},247(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=(r.n(a))()(t());o.push([i.id,`.ipc-mended {
+"use strict";(self.rspackChunkinplace_check=self.rspackChunkinplace_check||[]).push([[266],{646(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=r.n(t),n=r(187),o=r(247),d=c()(a());d.i(n.A),d.i(o.A),d.push([i.id,`
+`,""]),r.d(e,{},{A:d})},247(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=(r.n(t))()(a());c.push([i.id,`.ipc-mended {
   margin: 4px 0;
 }
 
@@ -154,15 +154,8 @@
   gap: 6px;
   padding-left: 1.6em;
 }
-`,""]),r.d(e,{},{A:o})},245(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=(r.n(a))()(t());o.push([i.id,`.ipc-pictures {
+`,""]),r.d(e,{},{A:c})},245(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=(r.n(t))()(a());c.push([i.id,`.ipc-figure {
   display: flex;
-  flex-wrap: wrap;
-  gap: 8px;
-}
-
-.ipc-figure {
-  display: flex;
-  flex: 1 1 300px;
   flex-direction: column;
   gap: 6px;
   min-width: 0;
@@ -201,13 +194,15 @@
 
 .ipc-sheet {
   display: flex;
+  align-items: center;
   justify-content: center;
+  height: 100%;
 }
 
 .ipc-sheet > svg {
   width: 100%;
   max-width: var(--ipc-graph-width);
-  max-height: 440px;
+  max-height: 520px;
 }
 
 .ipc-sheet g {
@@ -272,6 +267,7 @@
 /* The slice. A dot means saved and stripes mean written, so colour is never the only cue. */
 
 .ipc-board {
+  --ipc-size: 16px;
   display: flex;
   overflow: auto;
   flex-wrap: wrap;
@@ -296,14 +292,14 @@
 
 .ipc-grid {
   display: grid;
-  grid-template-columns: auto repeat(var(--ipc-columns), 16px);
+  grid-template-columns: auto repeat(var(--ipc-columns), var(--ipc-size));
   gap: 1px;
   justify-content: start;
 }
 
 .ipc-row-tick {
   padding-right: 3px;
-  line-height: 16px;
+  line-height: var(--ipc-size);
   text-align: end;
 }
 
@@ -319,8 +315,8 @@
   --ipc-fill: color-mix(in srgb, var(--ipc-role) 22%, var(--ipc-paper));
   display: block;
   flex: none;
-  width: 16px;
-  height: 16px;
+  width: var(--ipc-size, 16px);
+  height: var(--ipc-size, 16px);
   border: 1px solid var(--ipc-role);
   border-radius: 2px;
   background: var(--ipc-fill);
@@ -368,7 +364,7 @@
 .ipc-legend .ipc-cell {
   margin-top: 2px;
 }
-`,""]),r.d(e,{},{A:o})},187(i,e,r){var p=r(601),t=r.n(p),a=r(314),o=r.n(a),c=r(245),n=o()(t());n.i(c.A),n.push([i.id,`/* The report. Colours come from JupyterLab's, Colab's or VS Code's theme, and accents are mixed with them. */
+`,""]),r.d(e,{},{A:c})},187(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=r.n(t),n=r(245),o=c()(a());o.i(n.A),o.push([i.id,`/* The report. Colours come from JupyterLab's, Colab's or VS Code's theme, and accents are mixed with them. */
 .ipc-view,
 .ipc-mark {
   --ipc-ink: var(--jp-ui-font-color0, var(--colab-primary-text-color, var(--vscode-foreground, CanvasText)));
@@ -408,6 +404,12 @@
   font-weight: inherit;
 }
 
+.ipc-view :is(.ipc-headline, .ipc-item-headline, .ipc-summary, .ipc-remark, .ipc-fix-body > p) code {
+  padding: 0 3px;
+  border-radius: 3px;
+  background: color-mix(in srgb, var(--ipc-ink) 9%, transparent);
+}
+
 .ipc-view :focus-visible {
   outline: 2px solid var(--ipc-brand);
   outline-offset: -1px;
@@ -439,7 +441,7 @@
 
 .ipc-card {
   width: 100%;
-  max-width: 980px;
+  max-width: 1100px;
   margin: 4px 0;
   border: 1px solid var(--ipc-line);
   border-radius: 6px;
@@ -487,6 +489,10 @@
   font-weight: 600;
 }
 
+.ipc-headline > .ipc-muted {
+  display: inline-block;
+}
+
 .ipc-code,
 .ipc-badge {
   flex: none;
@@ -517,8 +523,11 @@
 }
 
 .ipc-finding-body,
+.ipc-explanation,
+.ipc-pictures,
 .ipc-fix-body,
 .ipc-notes {
+  align-content: start;
   display: grid;
   grid-template-columns: minmax(0, 1fr);
   gap: 8px;
@@ -535,7 +544,7 @@
 
 .ipc-remark {
   display: grid;
-  grid-template-columns: 3.8em minmax(0, 1fr);
+  grid-template-columns: 4.3em minmax(0, 1fr);
   overflow-wrap: break-word;
 }
 
@@ -551,7 +560,7 @@
 }
 
 .ipc-view .ipc-timeline {
-  padding-left: 3.8em;
+  padding-left: 4.3em;
 }
 
 .ipc-timeline :is([data-kind="write"], [data-kind="failure"]) {
@@ -684,6 +693,17 @@
   background: color-mix(in srgb, var(--ipc-good) 16%, transparent);
 }
 
+.ipc-hanging {
+  display: flex;
+}
+
+.ipc-indent {
+  overflow: hidden;
+  flex: none;
+  max-width: 60%;
+  white-space: pre;
+}
+
 .ipc-sign {
   user-select: none;
 }
@@ -785,7 +805,30 @@
   font: 0.96em var(--ipc-mono);
 }
 
+/* The graph is tall and the rest is wide, so side by side they bring the fix into sight. */
+@container (width > 820px) {
+  .ipc-finding-body:has(.ipc-graph) {
+    grid-template: auto 1fr / minmax(0, 1fr) minmax(320px, 38%);
+  }
+
+  .ipc-finding-body > .ipc-graph {
+    grid-area: 1 / 2 / 3;
+  }
+}
+
 @container (width < 440px) {
+  .ipc-view .ipc-finding > summary {
+    display: block;
+  }
+
+  .ipc-view .ipc-finding > summary > .ipc-code {
+    margin-inline: 6px;
+  }
+
+  .ipc-view .ipc-button:not(.ipc-symbol) {
+    padding-inline: 8px;
+  }
+
   .ipc-view .ipc-remark {
     display: block;
   }
@@ -800,6 +843,10 @@
 
   .ipc-view .ipc-diff-line {
     grid-template-columns: 2.5em 1em minmax(0, 1fr);
+  }
+
+  .ipc-view .ipc-indent {
+    font-size: 0.4em;
   }
 
   .ipc-view .ipc-spacer {
@@ -818,4 +865,4 @@
     margin-left: 14px;
   }
 }
-`,""]),r.d(e,{},{A:n})},314(i){i.exports=function(i){var e=[];return e.toString=function(){return this.map(function(e){var r="",p=void 0!==e[5];return e[4]&&(r+="@supports (".concat(e[4],") {")),e[2]&&(r+="@media ".concat(e[2]," {")),p&&(r+="@layer".concat(e[5].length>0?" ".concat(e[5]):""," {")),r+=i(e),p&&(r+="}"),e[2]&&(r+="}"),e[4]&&(r+="}"),r}).join("")},e.i=function(i,r,p,t,a){"string"==typeof i&&(i=[[null,i,void 0]]);var o={};if(p)for(var c=0;c<this.length;c++){var n=this[c][0];null!=n&&(o[n]=!0)}for(var d=0;d<i.length;d++){var l=[].concat(i[d]);p&&o[l[0]]||(void 0!==a&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=a),r&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=r),t&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=t):l[4]="".concat(t)),e.push(l))}},e}},601(i){i.exports=function(i){return i[1]}},665(i,e,r){r.r(e);var p=r(72),t=r.n(p),a=r(825),o=r.n(a),c=r(659),n=r.n(c),d=r(56),l=r.n(d),s=r(540),u=r.n(s),v=r(113),f=r.n(v),m=r(646),g={};g.styleTagTransform=f(),g.setAttributes=l(),g.insert=n().bind(null,"head"),g.domAPI=o(),g.insertStyleElement=u(),t()(m.A,g);let x=m.A&&m.A.locals?m.A.locals:void 0;r.d(e,{},{default:x})},72(i){var e=[];function r(i){for(var r=-1,p=0;p<e.length;p++)if(e[p].identifier===i){r=p;break}return r}function p(i,p){for(var t={},a=[],o=0;o<i.length;o++){var c=i[o],n=p.base?c[0]+p.base:c[0],d=t[n]||0,l="".concat(n," ").concat(d);t[n]=d+1;var s=r(l),u={css:c[1],media:c[2],sourceMap:c[3],supports:c[4],layer:c[5]};if(-1!==s)e[s].references++,e[s].updater(u);else{var v=function(i,e){var r=e.domAPI(e);return r.update(i),function(e){e?(e.css!==i.css||e.media!==i.media||e.sourceMap!==i.sourceMap||e.supports!==i.supports||e.layer!==i.layer)&&r.update(i=e):r.remove()}}(u,p);p.byIndex=o,e.splice(o,0,{identifier:l,updater:v,references:1})}a.push(l)}return a}i.exports=function(i,t){var a=p(i=i||[],t=t||{});return function(i){i=i||[];for(var o=0;o<a.length;o++){var c=r(a[o]);e[c].references--}for(var n=p(i,t),d=0;d<a.length;d++){var l=r(a[d]);0===e[l].references&&(e[l].updater(),e.splice(l,1))}a=n}}},659(i){var e={};i.exports=function(i,r){var p=function(i){if(void 0===e[i]){var r=document.querySelector(i);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(i){r=null}e[i]=r}return e[i]}(i);if(!p)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");p.appendChild(r)}},540(i){i.exports=function(i){var e=document.createElement("style");return i.setAttributes(e,i.attributes),i.insert(e,i.options),e}},56(i,e,r){i.exports=function(i){var e=r.nc;e&&i.setAttribute("nonce",e)}},825(i){i.exports=function(i){if("u"<typeof document)return{update:function(){},remove:function(){}};var e=i.insertStyleElement(i);return{update:function(r){var p,t,a;p="",r.supports&&(p+="@supports (".concat(r.supports,") {")),r.media&&(p+="@media ".concat(r.media," {")),(t=void 0!==r.layer)&&(p+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),p+=r.css,t&&(p+="}"),r.media&&(p+="}"),r.supports&&(p+="}"),(a=r.sourceMap)&&"u">typeof btoa&&(p+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(a))))," */")),i.styleTagTransform(p,e,i.options)},remove:function(){var i;null===(i=e).parentNode||i.parentNode.removeChild(i)}}}},113(i){i.exports=function(i,e){if(e.styleSheet)e.styleSheet.cssText=i;else{for(;e.firstChild;)e.removeChild(e.firstChild);e.appendChild(document.createTextNode(i))}}}}]);
+`,""]),r.d(e,{},{A:o})},314(i){i.exports=function(i){var e=[];return e.toString=function(){return this.map(function(e){var r="",p=void 0!==e[5];return e[4]&&(r+="@supports (".concat(e[4],") {")),e[2]&&(r+="@media ".concat(e[2]," {")),p&&(r+="@layer".concat(e[5].length>0?" ".concat(e[5]):""," {")),r+=i(e),p&&(r+="}"),e[2]&&(r+="}"),e[4]&&(r+="}"),r}).join("")},e.i=function(i,r,p,a,t){"string"==typeof i&&(i=[[null,i,void 0]]);var c={};if(p)for(var n=0;n<this.length;n++){var o=this[n][0];null!=o&&(c[o]=!0)}for(var d=0;d<i.length;d++){var l=[].concat(i[d]);p&&c[l[0]]||(void 0!==t&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=t),r&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=r),a&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=a):l[4]="".concat(a)),e.push(l))}},e}},601(i){i.exports=function(i){return i[1]}},665(i,e,r){r.r(e);var p=r(72),a=r.n(p),t=r(825),c=r.n(t),n=r(659),o=r.n(n),d=r(56),l=r.n(d),s=r(540),u=r.n(s),v=r(113),m=r.n(v),f=r(646),g={};g.styleTagTransform=m(),g.setAttributes=l(),g.insert=o().bind(null,"head"),g.domAPI=c(),g.insertStyleElement=u(),a()(f.A,g);let x=f.A&&f.A.locals?f.A.locals:void 0;r.d(e,{},{default:x})},72(i){var e=[];function r(i){for(var r=-1,p=0;p<e.length;p++)if(e[p].identifier===i){r=p;break}return r}function p(i,p){for(var a={},t=[],c=0;c<i.length;c++){var n=i[c],o=p.base?n[0]+p.base:n[0],d=a[o]||0,l="".concat(o," ").concat(d);a[o]=d+1;var s=r(l),u={css:n[1],media:n[2],sourceMap:n[3],supports:n[4],layer:n[5]};if(-1!==s)e[s].references++,e[s].updater(u);else{var v=function(i,e){var r=e.domAPI(e);return r.update(i),function(e){e?(e.css!==i.css||e.media!==i.media||e.sourceMap!==i.sourceMap||e.supports!==i.supports||e.layer!==i.layer)&&r.update(i=e):r.remove()}}(u,p);p.byIndex=c,e.splice(c,0,{identifier:l,updater:v,references:1})}t.push(l)}return t}i.exports=function(i,a){var t=p(i=i||[],a=a||{});return function(i){i=i||[];for(var c=0;c<t.length;c++){var n=r(t[c]);e[n].references--}for(var o=p(i,a),d=0;d<t.length;d++){var l=r(t[d]);0===e[l].references&&(e[l].updater(),e.splice(l,1))}t=o}}},659(i){var e={};i.exports=function(i,r){var p=function(i){if(void 0===e[i]){var r=document.querySelector(i);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(i){r=null}e[i]=r}return e[i]}(i);if(!p)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");p.appendChild(r)}},540(i){i.exports=function(i){var e=document.createElement("style");return i.setAttributes(e,i.attributes),i.insert(e,i.options),e}},56(i,e,r){i.exports=function(i){var e=r.nc;e&&i.setAttribute("nonce",e)}},825(i){i.exports=function(i){if("u"<typeof document)return{update:function(){},remove:function(){}};var e=i.insertStyleElement(i);return{update:function(r){var p,a,t;p="",r.supports&&(p+="@supports (".concat(r.supports,") {")),r.media&&(p+="@media ".concat(r.media," {")),(a=void 0!==r.layer)&&(p+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),p+=r.css,a&&(p+="}"),r.media&&(p+="}"),r.supports&&(p+="}"),(t=r.sourceMap)&&"u">typeof btoa&&(p+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(t))))," */")),i.styleTagTransform(p,e,i.options)},remove:function(){var i;null===(i=e).parentNode||i.parentNode.removeChild(i)}}}},113(i){i.exports=function(i,e){if(e.styleSheet)e.styleSheet.cssText=i;else{for(;e.firstChild;)e.removeChild(e.firstChild);e.appendChild(document.createTextNode(i))}}}}]);

@@ -1,0 +1,143 @@
+"""Reports read from a notebook file that nobody has signed."""
+
+import re
+from dataclasses import replace
+
+import pytest
+import sample_reports as samples
+from browser.lab import press
+from browser.saved import cell_with
+from nbformat.v4 import new_code_cell
+from playwright.sync_api import expect
+
+pytestmark = [pytest.mark.browser, pytest.mark.lab]
+
+MODEL, TRAIN = samples.MODEL.text, samples.TRAIN.text
+MENDED = samples.BUFFER.fixes[0].edits[0].after
+
+
+def buffer_notebook(*models):
+    return [*models, cell_with(samples.BUFFER, TRAIN, "train")]
+
+
+def test_marks_jumps_pictures_and_keys(lab):
+    lab.open(buffer_notebook(new_code_cell(MODEL, id="model")))
+    expect(lab.marks).to_have_text(["h[t]", "h[t + 1]"])
+    expect(lab.marks.first).to_have_attribute("title", re.compile("saved here by @"))
+    lab.report.locator(".ipc-place[data-role=saved]").click()
+    expect(lab.notebook.locator(".cm-content").first).to_be_focused()
+    assert lab.selected_text() == "h[t]"
+    lab.report.locator(".ipc-graph .ipc-loss").click()
+    expect(lab.notebook.locator(".cm-content").last).to_be_focused()
+    assert lab.selected_text() == "loss.backward()"
+
+    loss = lab.report.locator(".ipc-graph .ipc-offender")
+    start = loss.bounding_box()
+    press(lab.report, "Zoom in")
+    expect(lab.report.locator(".ipc-sheet")).to_have_attribute("style", re.compile(r"scale\(1\.\d"))
+    loss.hover()
+    lab.page.mouse.down()
+    lab.page.mouse.move(start["x"], start["y"] + 90, steps=4)
+    lab.page.mouse.up()
+    expect(lab.report.locator(".ipc-sheet")).not_to_have_attribute("style", re.compile(r"translate\(0px, 0px"))
+    assert lab.selected_text() != "h[t]"
+    lab.report.locator(".ipc-graph-frame").press("0")
+    expect(lab.report.locator(".ipc-sheet")).to_have_attribute("style", re.compile(r"scale\(1\) translate\(0px, 0px"))
+
+    written = lab.report.locator(".ipc-board [data-state=written]")
+    expect(written).to_have_count(36)
+    lab.report.get_by_role("button", name="Next write").press("Enter")
+    expect(written).to_have_count(12)
+    expect(lab.report.locator(".ipc-slice")).to_contain_text("Write 1 of 3")
+    written.nth(6).hover()
+    expect(lab.report.locator(".ipc-readout")).to_have_text("h[1, 1, 2] written")
+    lab.report.locator(".ipc-board").press("ArrowDown")
+    expect(lab.report.locator(".ipc-readout")).to_have_text("h[1, 2, 2] written")
+
+    press(lab.report, "Copy")
+    expect(lab.report).to_contain_text("Copied the whole new text of In[2].")
+    assert lab.page.evaluate("navigator.clipboard.readText()") == MENDED
+    lab.report.get_by_role("button", name="Apply", exact=True).press("Enter")
+    expect(lab.marks).to_have_count(0)
+    assert lab.texts()[0] == MENDED
+    lab.report.locator(".ipc-fix summary").last.click()
+    expect(lab.report.get_by_role("button", name="Apply", exact=True)).to_be_disabled()
+    press(lab.report, "Undo")
+    expect(lab.marks).to_have_count(2)
+
+    lab.show_sidebar()
+    assert lab.sidebar.bounding_box()["width"] < 320
+    assert lab.sidebar.locator(".ipc-scroll").evaluate("node => node.scrollWidth <= node.clientWidth")
+    lab.type_at_end(0, "#")
+    expect(lab.marks).to_have_count(0)
+    expect(lab.sidebar.locator(".ipc-state")).to_contain_text("out of date")
+
+
+def test_a_cell_that_lost_its_id_is_edited_only_where_that_is_certain(lab):
+    def refused(name, reason, *cells):
+        lab.open_another(buffer_notebook(*cells), name)
+        before = lab.texts()
+        press(lab.report, "Apply")
+        expect(lab.report).to_contain_text(f"Nothing was changed. {reason}")
+        assert lab.texts() == before
+
+    crlf = MODEL.replace("\n", "\r\n") + "\r\n\r\n"
+    lab.open(buffer_notebook(MODEL, new_code_cell(crlf, execution_count=2)))
+    before = lab.texts()
+    press(lab.report, "Apply")
+    expect(lab.report).to_contain_text("Applied")
+    assert lab.texts() == [MODEL, MENDED.replace("\n", "\r\n") + "\r\n\r\n", TRAIN]
+    expect(lab.notebook.locator(".cm-content").nth(1)).to_contain_text("h.append(step)")
+    press(lab.report, "Undo")
+    expect(lab.report).to_contain_text("Undone.")
+    assert lab.texts() == before
+
+    refused("deleted.ipynb", "In[2] was deleted or edited")
+    refused("twins.ipynb", "2 cells have the text of In[2]", MODEL, MODEL)
+    refused("copied.ipynb", "In[2] was edited", MODEL, new_code_cell(MODEL + "\nmodel.train()", execution_count=2))
+    refused("locked.ipynb", "In[2] is locked", new_code_cell(MODEL, metadata={"editable": False}))
+
+
+def test_an_untrusted_report_stays_text_and_edits_no_file(lab):
+    module = lab.path("net.py")
+    module.write_text(MODEL)
+    file_edit = samples.Text("net.py", MODEL, path=str(module)).edit(("h[t] @", "h[t].clone() @"))
+    report = replace(samples.HOSTILE, fixes=(replace(samples.BUFFER.fixes[0], edits=(file_edit,)),))
+
+    def tamper(data):
+        data["findings"][0]["graph_svg"] = """<svg viewBox="0 0 99 99" onload="alert(1)" style="position:fixed">
+            <script>alert(2)</script><style>body { display: none }</style><image href="/inplace-check.png"/>
+            <a href="javascript:alert(3)"><text y="20" fill="url(/inplace-check.svg#p)">harmless</text></a>
+            <foreignObject><img src="x" onerror="alert(4)"></foreignObject></svg>"""
+
+    def break_pictures(data):
+        data["findings"][0]["slice"]["axes"] = [list(range(999))] * 9
+        data["findings"][0]["graph_svg"] = "no picture"
+
+    cells = [
+        cell_with(report, samples.NASTY.text, "hostile", tamper),
+        cell_with(samples.OVERLAP, samples.CELL.text, "broken", break_pictures),
+        cell_with(samples.OVERLAP, "", "damaged", lambda data: data.update(findings=7)),
+    ]
+    sent = []
+    lab.page.on("websocket", lambda socket: socket.on("framesent", lambda frame: sent.append(str(frame))))
+    lab.page.set_viewport_size({"width": 1400, "height": 2600})
+    lab.open(cells)
+    hostile, broken = lab.report.first, lab.report.last
+    expect(hostile.locator(".ipc-headline").first).to_contain_text('<script>alert("x")</script>')
+    expect(hostile.locator(".ipc-place[data-role=saved] mark")).to_have_text("größe.exp()")
+    assert hostile.locator(".ipc-sheet").inner_html().split() == [
+        *['<svg', 'viewBox="0', '0', '99', '99">', '<text', 'y="20">harmless</text>', '</svg>']
+    ]  # fmt: skip
+    expect(hostile.locator("script, img, a")).to_have_count(0)
+    expect(broken).to_contain_text("The graph could not be drawn.")
+    expect(broken).to_contain_text("b = b.clone()")
+    expect(lab.notebook).to_contain_text("can't read this report")
+    assert any("kernel_info_request" in frame for frame in sent)
+    assert not any("execute_request" in frame for frame in sent)
+
+    expect(hostile.locator(".ipc-diff")).to_contain_text(str(module))
+    press(hostile, "Apply")
+    expect(hostile).to_contain_text("This notebook is not trusted")
+    assert module.read_text() == MODEL
+    assert lab.texts() == [cell.source for cell in cells]
