@@ -155,6 +155,12 @@ def test_several_findings_stay_short():
     assert hundreds.count("saved at In[2] line 10, written at In[2] line 11") == 288
 
 
+def test_findings_with_one_headline_are_told_apart():
+    first = samples.BUFFER.findings[0]
+    report = replace(samples.BUFFER, findings=(first, replace(first, saved_at=samples.MODEL.site("return h"))))
+    assert "slice of it  (saved at In[2] line 12, 3 times)" in text.render(report)
+
+
 @every_sample
 def test_colour_adds_nothing_but_colour(report):
     assert "\x1b" not in text.render(report)

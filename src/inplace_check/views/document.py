@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -80,7 +81,8 @@ class Document:
 def compose(report: Report) -> Document:
     said: set[Block | Site] = set()
     tone = "silent" if report.status == "silent" else "fault"
-    findings = tuple(_finding(finding, tone, said) for finding in report.findings)
+    headlines = Counter(finding.headline for finding in report.findings)
+    findings = tuple(_finding(one, tone, said, has_twin=headlines[one.headline] > 1) for one in report.findings)
     fixes = tuple(_fix(fix, number, len(report.fixes)) for number, fix in enumerate(report.fixes, 1))
     closing = [Remark("note", note) for note in report.notes if Remark("note", note) not in said]
     if report.omitted_findings:
@@ -92,7 +94,7 @@ def compose(report: Report) -> Document:
     return Document("" if repeats_headline else report.summary, findings, fixes, tuple(closing))
 
 
-def _finding(finding: Finding, tone: str, said: set[Block | Site]) -> Section:
+def _finding(finding: Finding, tone: str, said: set[Block | Site], *, has_twin: bool) -> Section:
     """Leaves out the explanations and the backward call that earlier findings have `said`."""
     is_known = finding.needed_at in said and finding.saved_at and finding.written_at
     blocks: list[Block] = [*excerpts_of(replace(finding, needed_at=None) if is_known else finding)]
@@ -112,6 +114,8 @@ def _finding(finding: Finding, tone: str, said: set[Block | Site]) -> Section:
     asides = []
     if finding.rank is not None:
         asides.append(f"rank {finding.rank}")
+    if has_twin and finding.saved_at:
+        asides.append(f"saved at {place_of(finding.saved_at)}")
     if finding.count > 1:
         asides.append(f"{finding.count:,} times")
     ends = [("saved", finding.saved_at), *(("written", site) for site in finding.written_at[:1])]
@@ -153,7 +157,8 @@ def _fix(fix: Fix, number: int, total: int) -> Section:
             blocks.append(Remark("compared", f"{compared} over {passes}; {difference}."))
         if evidence.seconds is not None:
             blocks.append(Remark("time", f"{_duration(evidence.seconds)} for a replay of {passes}."))
-    blocks += (Remark("apply", line) for line in fix.on_apply)
+    if fix.on_apply:
+        blocks.append(Remark("apply", " ".join(fix.on_apply)))
     return Section("Fix" if total == 1 else f"Fix {number}", fix.title, label, fix.safety, tuple(blocks))
 
 

@@ -49,7 +49,7 @@ def render(report: Report) -> str:
     for sections in (document.findings, document.fixes):
         parts += (_section(section, is_open=number == 0) for number, section in enumerate(sections))
     parts += map(_remark, document.closing)
-    style = "line-height:1.5;text-align:left;width:100%;max-width:980px"
+    style = "line-height:1.5;text-align:left;width:100%;max-width:1040px;margin:6px 0"
     # nbconvert's MathJax would otherwise set the text between two dollar signs as a formula.
     return f'<div class="inplace-check tex2jax_ignore mathjax_ignore" style="{style}">{"".join(parts)}</div>'
 
@@ -143,7 +143,11 @@ def _label_rows(text: str, mark: Mark) -> Iterator[str]:
         f"display:inline-block;vertical-align:top;white-space:normal;max-width:{room * 0.6:.0f}em"
     )
     corner = _tag("span", "└ ", f"color:{_colour(mark.role)}")
-    yield indent + corner + _tag("span", escaped(mark.label.replace("`", "")), style)
+    yield (
+        indent
+        + corner
+        + _tag("span", _CODE.sub(lambda found: _tag("span", found[1], _MONO), escaped(mark.label)), style)
+    )
     for inside in mark.inside:
         yield _tag("span", f"{indent[:24]}  inside {escaped(inside.place)}:", _FAINT)
         yield _tag("span", f"{indent[:24]}      {escaped(inside.code)}", _FAINT)

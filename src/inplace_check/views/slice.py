@@ -14,7 +14,7 @@ from inplace_check.views.characters import shortened
 
 _CELL = 20
 _GAP = 12  # stands for indices that the window leaves out
-_WIDEST = 540
+_WIDEST = 440
 _FONT_SIZE = 12
 _INDEX_SIZE = 10
 _LINE = 17
