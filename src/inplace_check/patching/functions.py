@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import functools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FunctionType
@@ -87,7 +88,14 @@ def new_statements(original: Source, edited: Source) -> ast.Module:
     return ast.Module([node for node in edited.tree.body if identity(node) not in known], [])
 
 
+def is_file(source: Source, path: str | None) -> bool:
+    return bool(path and source.origin.path and os.path.realpath(path) == os.path.realpath(source.origin.path))
+
+
 def _is_from(code: CodeType, source: Source) -> bool:
+    # Apply has written the file by now, so its text no longer tells.
+    if is_file(source, code.co_filename):
+        return True
     if not registry.is_users(code.co_filename) or (found := registry.source_of(code)) is None:
         return False
     return (found.origin.digest, found.origin.path) == (source.origin.digest, source.origin.path)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType
+from types import CodeType
 from typing import Any
 
 import torch
@@ -16,8 +15,8 @@ import torch
 from inplace_check.facts import Candidate, Setting
 from inplace_check.patching import stale
 from inplace_check.patching.changes import Change, changes_of
-from inplace_check.patching.functions import Swap, new_defaults, new_statements, swaps_for
-from inplace_check.recording import internals
+from inplace_check.patching.functions import Swap, is_file, new_defaults, new_statements, swaps_for
+from inplace_check.patching.scripts import rescripted
 from inplace_check.replay.compiling import compile_in, compiled
 from inplace_check.replay.overrides import Overrides
 from inplace_check.replay.reachable import Reachable
@@ -49,7 +48,7 @@ def apply(candidate: Candidate, namespace: dict[str, Any], born_after: int) -> P
     with contextlib.ExitStack() as undo:
         # From now on the edited text is what the user has, and the start of any later edit.
         edits = [(source.original, replace(source, edited_from=None)) for source in candidate.sources]
-        scripts = _rescripted(_patch(edits, candidate.settings, objects, undo), objects)
+        scripts = rescripted(_patch(edits, candidate.settings, objects, undo), objects)
         objects.substitute({id(old): new for old, new in scripts})
         if scripts:
             undo.callback(lambda: Reachable(namespace).substitute({id(new): old for old, new in scripts}))
@@ -63,7 +62,7 @@ def patched(candidate: Candidate, objects: Reachable, *, rescript: bool) -> Iter
     with contextlib.ExitStack() as undo:
         swaps = _patch([(source.original, source) for source in candidate.sources], candidate.settings, objects, undo)
         if rescript:
-            objects.substitute({id(old): new for old, new in _rescripted(swaps, objects)})
+            objects.substitute({id(old): new for old, new in rescripted(swaps, objects)})
         _import_edited(candidate, undo)
         yield
 
@@ -116,13 +115,7 @@ def _set(target: Any, attribute: str, value: Any, undo: contextlib.ExitStack) ->
 def _globals_of(source: Source, objects: Reachable) -> list[dict[str, Any]]:
     if source.origin.kind == "cell":
         return [objects.namespace]
-    return [vars(module) for module in objects.modules.values() if _is_file(source, module.__file__)]
-
-
-def _is_file(source: Source, path: str | None) -> bool:
-    return bool(path and source.origin.path) and os.path.realpath(path or "") == os.path.realpath(
-        source.origin.path or ""
-    )
+    return [vars(module) for module in objects.modules.values() if is_file(source, module.__file__)]
 
 
 def _define(source: Source, statements: ast.Module, table: dict[str, Any], undo: contextlib.ExitStack) -> None:
@@ -134,42 +127,11 @@ def _define(source: Source, statements: ast.Module, table: dict[str, Any], undo:
             undo.callback(table.pop, name, None)
 
 
-def _rescripted(swaps: list[Swap], objects: Reachable) -> list[tuple[Any, Any]]:
-    """TorchScript compiled the old code, and inlined it into its scripted callers. Each gets a successor."""
-    scripts = [(script, internals.python_original(script)) for script in objects.of_type(torch.jit.ScriptFunction)]
-    stale_names = {swap.new.co_name for swap in swaps if swap.is_edited}
-    successors: dict[int, tuple[Any, Any]] = {}
-    with contextlib.ExitStack() as rebound:
-        while due := [
-            (script, function)
-            for script, function in scripts
-            if isinstance(function, FunctionType)
-            and id(script) not in successors
-            and not stale_names.isdisjoint((function.__name__, *function.__code__.co_names))
-        ]:
-            for script, function in sorted(due, key=lambda pair: pair[1].__code__.co_firstlineno):
-                successors[id(script)] = script, _script_again(function)
-                stale_names.add(function.__name__)
-                if function.__globals__.get(function.__name__) is script:
-                    function.__globals__[function.__name__] = successors[id(script)][1]
-                    rebound.callback(function.__globals__.__setitem__, function.__name__, script)
-    return list(successors.values())
-
-
-def _script_again(function: FunctionType) -> Any:
-    # TorchScript remembers each function object that it has compiled, so it is given a new one.
-    twin = FunctionType(
-        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    twin.__annotations__, twin.__kwdefaults__ = function.__annotations__, function.__kwdefaults__
-    return torch.jit.script(twin)
-
-
 def _import_edited(candidate: Candidate, undo: contextlib.ExitStack) -> None:
     """A file that the replay imports or reloads must give its edited text, which is not on disk."""
 
     def get_code(original: Any, loader: SourceFileLoader, name: str) -> CodeType | None:
-        edited = next((source for source in candidate.sources if _is_file(source, loader.path)), None)
+        edited = next((source for source in candidate.sources if is_file(source, loader.path)), None)
         return compiled(edited) if edited else original(loader, name)
 
     if any(source.origin.kind == "file" for source in candidate.sources):

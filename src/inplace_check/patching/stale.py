@@ -49,19 +49,3 @@ def clear(objects: Reachable, born_after: int) -> None:
         else:
             twins[id(tensor)] = tensor.detach()
     objects.substitute(twins)
-
-
-def rests_on_older_graph(tensor: torch.Tensor, born_after: int) -> bool:
-    """Whether an earlier cell's graph is part of this stale one, so that detaching cuts that link too."""
-    try:
-        pending, seen = [tensor.grad_fn], set()
-    except RuntimeError:
-        return False
-    while pending:
-        node = pending.pop()
-        if node is not None and node not in seen:
-            if internals.sequence_number(node) < born_after:
-                return True
-            seen.add(node)
-            pending.extend(following for following, _ in node.next_functions)
-    return False

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dis
+import functools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +13,7 @@ from inplace_check.patching import stale
 from inplace_check.patching.changes import changes_of
 from inplace_check.patching.functions import swaps_for
 from inplace_check.patching.patch import needs_running
+from inplace_check.replay.compiling import compiled
 from inplace_check.replay.reachable import Reachable
 from inplace_check.sources.text import Source
 
@@ -25,7 +29,7 @@ def describe(
     for source in candidate.sources:
         if checked is None or source.original.origin.digest != checked.origin.digest:
             lines.extend(_about_source(source, candidate, objects))
-    return (*lines, *_about_settings(candidate, objects), *_about_leftovers(objects, born_after))
+    return (*lines, *_about_settings(candidate, objects), *_about_leftovers(objects, born_after, checked))
 
 
 def listed(names: Sequence[str]) -> str:
@@ -45,7 +49,7 @@ def _about_source(source: Source, candidate: Candidate, objects: Reachable) -> I
         if source.origin.kind == "file":
             yield f"Restart the kernel afterwards: this part of {label} runs only when it is imported."
         else:
-            yield f"Run {label} again afterwards: the edit takes effect when that cell runs, and remakes what it makes."
+            yield f"Run {label} again afterwards: the edit takes effect only then. Whatever that cell builds starts afresh."
     elif instances := [
         objects.path(value) for kind, values in objects.by_type() if kind.__name__ in built for value in values
     ]:
@@ -63,14 +67,31 @@ def _about_settings(candidate: Candidate, objects: Reachable) -> Iterator[str]:
         yield f"Sets `{assignment}` on {listed(names)}, so nothing has to be built again."
 
 
-def _about_leftovers(objects: Reachable, born_after: int) -> Iterator[str]:
-    if graphs := _named(stale.stale_graphs(objects, born_after), objects):
-        yield f"Detaches {listed(list(graphs))} from the graph that the failed run left. The values stay."
+def _about_leftovers(objects: Reachable, born_after: int, checked: Source | None) -> Iterator[str]:
+    # The next run binds the cell's own variables anew, so only the others are worth a word.
+    graphs = _named(stale.stale_graphs(objects, born_after), objects)
+    if graphs := [path for path in graphs if checked is None or _root(path) not in _rebound_by(checked)]:
+        yield f"Clears the old graph that the failed run left in {listed(graphs)}. No value changes."
     if leaves := _named(stale.partial_gradients(objects, born_after), objects):
-        yield f"Clears the `.grad` that the failed run left on {listed(list(leaves))}, which the next run would add to."
+        yield f"Clears the `.grad` that the failed run left on {listed(leaves)}, which the next run would add to."
 
 
-def _named(values: Sequence[Any], objects: Reachable) -> dict[str, Any]:
-    paths = {objects.path(value): value for value in values}
-    shown = sorted((path for path in paths if path and not path.startswith("_")), key=lambda path: "[" in path)
-    return {path: paths[path] for path in shown}
+def _named(values: Sequence[Any], objects: Reachable) -> list[str]:
+    paths = map(objects.path, values)
+    return sorted((path for path in paths if path and not path.startswith("_")), key=lambda path: "[" in path)
+
+
+def _root(path: str) -> str:
+    return re.split(r"[.\[]", path)[0]
+
+
+@functools.lru_cache(maxsize=1)
+def _rebound_by(cell: Source) -> set[str]:
+    """The names that the cell sets before it reads them."""
+    rebound, read = set(), set()
+    for step in dis.get_instructions(compiled(cell)) if cell.tree else ():
+        if step.opname == "LOAD_NAME":
+            read.add(step.argval)
+        elif step.opname == "STORE_NAME" and step.argval not in read:
+            rebound.add(step.argval)
+    return rebound

@@ -11,6 +11,7 @@ DISCARDED = (
     "logging:Logger.handle",
     "logging:FileHandler.close",
     "logging:basicConfig",
+    *(f"tqdm.std:tqdm.{name}" for name in ("refresh", "clear", "close")),
     "torch.jit:save",
     "torch.jit:RecursiveScriptModule.save",
     "torch.utils.tensorboard.writer:FileWriter.add_event",
@@ -26,6 +27,9 @@ DISCARDED = (
     "IPython.core.display_functions:publish_display_data",
     "jupyter_client.session:Session.send",
 )
+
+# These save only into memory. Each value is the position and the keyword of the file argument.
+SAVERS = {"torch:save": (1, "f"), "numpy:save": (0, "file")}
 
 OPENERS = ("builtins:open", "io:open", "IPython.core.interactiveshell:io_open")
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import functools
+import gc
+import inspect
 import io
 import os
 import queue
@@ -22,6 +24,7 @@ from inplace_check.recording import internals
 from inplace_check.replay import effects
 from inplace_check.replay.overrides import Overrides
 from inplace_check.replay.reachable import Reachable
+from inplace_check.replay.standins import CSV_WRITER, Refusing
 from inplace_check.replay.tensors import is_mapped
 
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -59,6 +62,10 @@ class Guard:
 
     def on_builtin_call(self, function: Any) -> None:
         owner = getattr(function, "__self__", None)
+        if isinstance(owner, CSV_WRITER):
+            write = next(part for part in gc.get_referents(owner) if inspect.isroutine(part))
+            # One written in Python is watched like any other code.
+            owner = write.__self__ if inspect.isbuiltin(write) else io.StringIO()
         if not self.overrides.active or isinstance(owner, _HARMLESS_OWNERS):
             return
         if not (isinstance(owner, io.IOBase) and self._is_scratch(owner)):
@@ -81,7 +88,8 @@ class Guard:
             replace(name, functools.partial(self._refuse_call, action))
         for name in effects.OPENERS:
             replace(name, self._open)
-        replace("torch:save", self._save)
+        for name, parameter in effects.SAVERS.items():
+            replace(name, functools.partial(self._save, *parameter))
         replace("numpy:empty", lambda _, *args, **kwargs: np.zeros(*args, **kwargs))
         replace("torch.utils.data:DataLoader.__iter__", lambda _, loader: internals.iterate_without_workers(loader))
         replace("concurrent.futures.thread:ThreadPoolExecutor.submit", _submit_inline)
@@ -123,7 +131,7 @@ class Guard:
             try:
                 self._stack.callback(_rewind, stream, stream.tell())
             except OSError:
-                self.overrides.stand_ins[id(stream)] = _Unreadable(self._refuse)
+                self.overrides.stand_ins[id(stream)] = Refusing(self._refuse, "read from a file that cannot be rewound")
 
     def _silence(self, stream: Any) -> None:
         self.overrides.replace(stream, "write", lambda _, data: len(data))
@@ -146,24 +154,13 @@ class Guard:
     def _is_scratch(self, stream: Any) -> bool:
         return any(stream is own or stream is getattr(own, "buffer", None) for own in self._scratch)
 
-    def _save(self, original: Any, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(f, io.BytesIO):
+    def _save(self, position: int, keyword: str, original: Any, /, *args: Any, **kwargs: Any) -> None:
+        file = args[position] if position < len(args) else kwargs[keyword]
+        if isinstance(file, io.BytesIO):
             with self.lifted():
-                original(obj, f, *args, **kwargs)
-        elif isinstance(f, str | os.PathLike):
-            self._unwritten.add(_absolute(f))
-
-
-class _Unreadable:
-    """Stands in for a file whose position could not be put back."""
-
-    def __init__(self, refuse: Callable[[str], NoReturn]) -> None:
-        self._refuse = refuse
-
-    def __getattr__(self, name: str = "") -> NoReturn:
-        self._refuse("read from a file that cannot be rewound")
-
-    __iter__ = __next__ = __enter__ = __exit__ = __getattr__
+                original(*args, **kwargs)
+        elif isinstance(file, str | os.PathLike):
+            self._unwritten.add(_absolute(file))
 
 
 @functools.cache

@@ -49,11 +49,20 @@ def attributes_of(value: Any) -> dict[str, Any] | None:
 
 
 def users_modules() -> dict[str, types.ModuleType]:
-    def is_theirs(name: str, module: Any) -> bool:
-        path = (attributes_of(module) or {}).get("__file__")
-        return isinstance(path, str) and name.partition(".")[0] not in ("inplace_check", "__main__") and is_users(path)
+    loaded = dict(sys.modules)
 
-    return {name: module for name, module in list(sys.modules.items()) if is_theirs(name, module)}
+    def is_theirs(name: str) -> bool | None:
+        path = (attributes_of(loaded[name]) or {}).get("__file__")
+        return is_users(path) if isinstance(path, str) else None
+
+    # Most modules belong to a few installed packages, each of which is ruled out at once.
+    others = {
+        "inplace_check",
+        "__main__",
+        "__mp_main__",
+        *(name for name in loaded if "." not in name and is_theirs(name) is False),
+    }
+    return {name: loaded[name] for name in loaded if name.partition(".")[0] not in others and is_theirs(name)}
 
 
 class Reachable:

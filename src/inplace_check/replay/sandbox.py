@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -47,6 +48,17 @@ class Stage:
             self.tracer.run(job)
         finally:
             self.guard.overrides.active = False
+
+    def import_module(self, execute: Callable[..., None], loader: SourceFileLoader, module: Any) -> None:
+        """A library's first import can take seconds. It is neither traced nor timed, and never cut off."""
+        if is_users(loader.path) or sys.gettrace() is None:
+            return execute(loader, module)
+        started = time.monotonic()
+        try:
+            with self.tracer.paused():
+                return execute(loader, module)
+        finally:
+            self.tracer.deadline += time.monotonic() - started
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
@@ -91,6 +103,7 @@ class Sandbox:
             stage = Stage(tracer, Guard(self.objects, refuse, stack))
             tracer.builtins = frozenset(effects.REFUSED_BUILTINS)
             tracer.on_builtin, tracer.on_call = stage.guard.on_builtin_call, on_call
+            stage.guard.overrides.replace(SourceFileLoader, "exec_module", stage.import_module)
             self._clear_gradients()
             stand_ins = {**stage.guard.overrides.stand_ins, **tensor_stand_ins(self.objects, born_after)}
             self.objects.substitute(ObjectStandIns(self.objects, stand_ins, refuse).found)

@@ -8,18 +8,18 @@ import functools
 import inspect
 import io
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 
 from inplace_check.recording import internals
 from inplace_check.replay.leftovers import is_leftover
-from inplace_check.replay.reachable import Reachable
+from inplace_check.replay.reachable import Reachable, is_machinery
 from inplace_check.replay.tensors import has_history
 from inplace_check.sources.registry import is_users
 
-_CSV_WRITER = type(csv.writer(io.StringIO()))
+CSV_WRITER = type(csv.writer(io.StringIO()))
 
 
 def tensor_stand_ins(objects: Reachable, born_after: int) -> dict[int, torch.Tensor]:
@@ -85,11 +85,11 @@ class ObjectStandIns:
             return self._restarted
         if issubclass(kind, internals.WorkerIterator):
             return internals.restart_without_workers
-        if kind is _CSV_WRITER:
+        if kind is CSV_WRITER:
             return lambda writer: csv.writer(io.StringIO(), writer.dialect)
         if kind.__name__ == "_lru_cache_wrapper":
             return _empty_cache
-        if issubclass(kind, io.IOBase):
+        if issubclass(kind, io.IOBase) or is_machinery(kind):
             return None
         if isinstance(getattr(kind, "__next__", None), types.WrapperDescriptorType):
             return self._copied
@@ -99,7 +99,7 @@ class ObjectStandIns:
 
     def _copied(self, iterator: Any) -> Any:
         """Built-in iterators describe themselves for pickling, and that gives a copy at the same position."""
-        with contextlib.suppress(TypeError):
+        with contextlib.suppress(TypeError, AttributeError):
             make, arguments, *state = iterator.__reduce__()
             twin = make(*self._of(arguments))
             if state and state[0] is not None:
@@ -123,8 +123,23 @@ class ObjectStandIns:
         keywords = {name: variables[name] for name in names.args[code.co_argcount :]}
         return function(*positional, *variables.get(names.varargs, ()), **keywords, **variables.get(names.varkw, {}))
 
-    def _refusing(self) -> Iterator[Any]:
-        yield self._refuse("read from an iterator that cannot be rewound")
+    def _refusing(self) -> Refusing:
+        return Refusing(self._refuse, "read from an iterator that cannot be rewound")
+
+
+class Refusing:
+    """Stands in for something that could not be put back after any use."""
+
+    def __init__(self, refuse: Callable[[str], NoReturn], action: str) -> None:
+        self._refuse = functools.partial(refuse, action)
+
+    def __iter__(self) -> Refusing:
+        return self
+
+    def __getattr__(self, *_: Any) -> NoReturn:
+        self._refuse()
+
+    __next__ = __enter__ = __exit__ = __getattr__
 
 
 def _unshared(state: Any) -> Any:

@@ -112,7 +112,8 @@ def is_mapped(array: np.ndarray) -> bool:
 def _layout_of(tensor: torch.Tensor) -> tuple[object, ...]:
     if tensor.is_nested or tensor.layout != torch.strided:
         return ()
-    return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.device
+    size = torch.Tensor.size(tensor)  # A lazy parameter refuses to tell its `shape`.
+    return size, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.device
 
 
 def _bytes_of(storage: torch.UntypedStorage, size: int) -> torch.Tensor:

@@ -98,6 +98,8 @@ def lost_gradients(trial: Trial, reference: Trial, allowances: Allowances) -> li
         owner = trial.variables.get(path.removesuffix(".grad"))
         if is_dropped and owner and not (owner.has_history and _is_scratch(variable, allowances)):
             lost.append(path.removesuffix(".grad"))
+        elif owner and _lost_history(variable, owner, reference, allowances) and variable.role != "gradient":
+            lost.append(path)
     return lost
 
 
@@ -107,6 +109,14 @@ def _unnamed(leaf: Leaf) -> str:
 
 def _is_scratch(variable: Variable, allowances: Allowances) -> bool:
     return variable.value.shape in allowances.scratch_shapes
+
+
+def _lost_history(expected: Variable, found: Variable, reference: Trial, allowances: Allowances) -> bool:
+    """Whether a variable has left the graph, in the two cases where no compared gradient would show it."""
+    if found.has_history or found.role == "parameter" or not expected.has_history:
+        return False
+    reached = (leaf.shape for leaves in reference.last_reached.values() for leaf in leaves if leaf.name is None)
+    return not reference.pass_count or (_is_scratch(expected, allowances) and expected.value.shape in reached)
 
 
 def _compare_losses(comparison: Comparison, number: int, ours: Pass, theirs: Pass) -> None:
@@ -165,7 +175,7 @@ def _compare_variables(comparison: Comparison, trial: Trial, reference: Trial) -
     noise = {difference.name for difference in comparison.differences if difference.match is Match.NEARLY}
     for path, expected, found in _pairs(trial, reference, comparison.allowances):
         gap = math.inf
-        if found is not None and (reference.pass_count or found.has_history >= expected.has_history):
+        if found is not None and not _lost_history(expected, found, reference, comparison.allowances):
             pair = id(found.value), id(expected.value)
             if pair not in gaps:
                 gaps[pair] = distance(found.value, expected.value, skip_unset=expected.role == "tensor")

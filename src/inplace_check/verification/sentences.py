@@ -62,6 +62,10 @@ def started_from(cells: Sequence[Source]) -> str:
     return f"The replay built its own objects first, from {', '.join(cell.origin.label for cell in cells)}."
 
 
+def run_first(ending: Ending) -> str:
+    return f"Do the same before your next run: on what the failure left, the code raises `{_short(ending.detail)}`."
+
+
 def raises(ending: Ending) -> str:
     return f"The edited code raises `{_short(ending.detail)}`."
 

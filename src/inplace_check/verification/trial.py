@@ -26,8 +26,9 @@ from inplace_check.verification.values import Value, value_of
 from inplace_check.verification.variables import Variable, variables_of
 
 LAST_VALUE = "the cell's last value"
-# On a long way to the fault, only so many losses are kept. What the others did shows in the parameters.
-_EARLY_PASSES = 200
+# On a long way to the fault, so many passes keep their gradients, and so many their losses. What the others did
+# shows in the parameters.
+_FIRST_PASSES, _EARLY_PASSES = 4, 200
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ class _Run:
     def _keep_pass(self, roots: Sequence[Any], reached: list[tuple[Leaf, torch.Tensor]]) -> None:
         index, reference = self._bounds.passes, self._plan.reference
         if reference is None:
-            in_full = index == 0 or self._has_met_fault()
+            in_full = index < _FIRST_PASSES or self._has_met_fault()
         else:
             in_full = index in reference.passes and reference.passes[index].gradients is not None
         if in_full or index < _EARLY_PASSES:

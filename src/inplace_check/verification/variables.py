@@ -72,7 +72,7 @@ class _Reader:
 
     def read(self, root: str, thing: Any, attributes: dict[str, Any] | None = None) -> None:
         """Each variable is walked by itself, so that what it leads to never hides under another's name."""
-        seen: dict[int, Any] = {}
+        seen: dict[int, Any] = {id(self._objects.namespace): None}
         starts = (
             [(root, thing)] if attributes is None else [(f"{root}.{key}", part) for key, part in attributes.items()]
         )

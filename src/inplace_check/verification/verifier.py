@@ -104,6 +104,9 @@ class Verifier:
         if verdict.safety == "same-results" and candidate.predicts and reference.is_blind:
             reference = self._fresh_reference() or reference
             verdict = Hearing(candidate, reference, self._budget).verdict()
+        first = self._reference()
+        if verdict.safety is not None and reference is not first and first.trial.ending.kind == "error":
+            verdict = replace(verdict, reason=f"{verdict.reason} {sentences.run_first(first.trial.ending)}")
         self._judged_against[id(candidate)] = candidate, reference
         return verdict
 
