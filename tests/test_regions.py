@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import tracemalloc
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from inplace_check.diagnosis.regions import covers, first_overlap
+from inplace_check.diagnosis.regions import covers, first_overlap, footprint, overlap, region, spelling
 from inplace_check.diagnosis.regions.region import Region
 from inplace_check.diagnosis.slices import describe, index_text
 from inplace_check.geometry import DROPPED, Access, Geometry
@@ -171,7 +172,15 @@ def selected_by(text, base):
     return {number for part in parts for number in part.flatten().tolist()}
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@pytest.fixture(params=[region.CHUNK, 5], ids=["whole", "in chunks"])
+def chunk_size(request, monkeypatch):
+    """Tiny chunks send small tensors down the paths meant for huge ones."""
+    for module in (footprint, overlap, region, spelling):
+        monkeypatch.setattr(module, "CHUNK", request.param)
+
+
+@pytest.mark.usefixtures("chunk_size")
+@settings(max_examples=200, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_regions_equal_brute_force(data):
     draw = data.draw
@@ -185,9 +194,9 @@ def test_regions_equal_brute_force(data):
         writes.append((write(view, operation, *args, tick=tick), bytes_written(base, view, operation, args)))
 
     hit = [one.tick for one, touched in writes if any(t < one.tick and touched & bytes_of(v) for v, t in saves)]
-    overlap = first_overlap([save(view, tick) for view, tick in saves], [one for one, _ in writes])
-    assert overlap.found is bool(hit)
-    assert not hit or overlap.write.tick == hit[0]
+    first = first_overlap([save(view, tick) for view, tick in saves], [one for one, _ in writes])
+    assert first.found is bool(hit)
+    assert not hit or first.write.tick == hit[0]
     for one, touched in writes:
         assert covers(geometry(base), one) is (touched == bytes_of(base))
 
@@ -211,6 +220,8 @@ def test_regions_equal_brute_force(data):
         (window.overlap_text, saved & written),
     ):
         assert selected_by(text or "", base) in (None, set(elements(touched)))
+        if counted := re.match(r"([\d,]+) elements", text or ""):
+            assert int(counted[1].replace(",", "")) == len(elements(touched))
 
 
 @pytest.mark.parametrize(
@@ -330,18 +341,18 @@ def test_the_window_holds_the_write_and_its_neighbours():
 
 
 @pytest.mark.parametrize(
-    ("saved", "make_write", "overlap"),
+    ("saved", "make_write", "shared"),
     [
         (S[:, ::2], lambda b: assign(b, S[:, 1::2]), None),
         (S[:, ::2], lambda b: assign(b, S[5000:, ::3]), "b[5000:, ::6]"),
         (S[:], lambda b: write(b.view(-1)[5:60_000_000]), "59,999,995 elements of b"),
-        (S[:], lambda b: write(b, "tril_"), "over 65,536 elements of b"),
+        (S[:], lambda b: write(b, "tril_"), "49,995,000 elements of b"),
         (S[9000, :3], lambda b: write(b, "tril_"), None),
         (S[:, 7], lambda b: write(b, "fill_diagonal_", 0), "b[7, 7]"),
         (S[3], lambda b: write(b, "masked_fill_", torch.arange(10_000) == 9, 0), "b[3, 9]"),
     ],
 )
-def test_a_hundred_million_elements_need_no_mask_of_that_size(saved, make_write, overlap):
+def test_a_hundred_million_elements_need_no_mask_of_that_size(saved, make_write, shared):
     base = meta(10_000, 10_000)
     tracemalloc.start()
     try:
@@ -351,7 +362,7 @@ def test_a_hundred_million_elements_need_no_mask_of_that_size(saved, make_write,
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert (found, window.overlap_text) == (overlap is not None, overlap)
+    assert (found, window.overlap_text) == (shared is not None, shared)
     assert len(window.saved) < 500
     assert peak < 20e6
 

@@ -68,7 +68,7 @@ def masked(view: Lattice, mask: Booleans, first_axis: int) -> Region:
     mask = mask[(*(slice(None) if flag else 0 for flag in varies), ...)]
     flat = mask.reshape(-1) if mask.flags.c_contiguous else mask.flat
     axes = [first_axis + number for number, flag in enumerate(varies) if flag]
-    return Region.picked(view, axes, Tested(mask.size, flat.__getitem__))
+    return Region.picked(view, axes, Tested(mask.size, int(np.count_nonzero(mask)), flat.__getitem__))
 
 
 def indexed(view: Lattice, indices: dict[int, np.ndarray]) -> Region:

@@ -94,23 +94,25 @@ def _fill_diagonal(view: Lattice, fill_value: Any = None, wrap: bool = False) ->
     return Region.whole(view.with_axes([Axis(step, min(view.shape))]))
 
 
-def _triangle(view: Lattice, is_zeroed: Callable[[np.ndarray], np.ndarray]) -> Region:
-    """`is_zeroed` is told how far each element lies above the main diagonal."""
+def _diagonals(view: Lattice, first: int, last: int) -> Region:
+    """The elements from `first` to `last` places above the main diagonal, in each matrix."""
     *_, rows, columns = view.shape
 
     def has(positions: np.ndarray) -> np.ndarray:
         row, column = np.divmod(positions, columns)
-        return is_zeroed(column - row)
+        return (first <= column - row) & (column - row <= last)
 
-    return Region.picked(view, [len(view.axes) - 2, len(view.axes) - 1], Tested(rows * columns, has))
+    above = np.arange(max(first, 1 - rows), min(last + 1, columns))
+    count = int((np.minimum(rows, columns - above) - np.maximum(0, -above)).sum())
+    return Region.picked(view, [len(view.axes) - 2, len(view.axes) - 1], Tested(rows * columns, count, has))
 
 
 def _keep_lower(view: Lattice, diagonal: int = 0) -> Region:
-    return _triangle(view, lambda above: above > diagonal)
+    return _diagonals(view, diagonal + 1, view.shape[-1])
 
 
 def _keep_upper(view: Lattice, diagonal: int = 0) -> Region:
-    return _triangle(view, lambda above: above < diagonal)
+    return _diagonals(view, -view.shape[-2], diagonal - 1)
 
 
 def _renormalised_rows(view: Lattice, ids: Any, *_: Any, **__: Any) -> Region:

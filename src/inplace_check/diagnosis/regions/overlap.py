@@ -92,7 +92,7 @@ class _SaveIndex:
 
     def _candidates(self, write: Region, earlier: int) -> Integers:
         found = self._within(write, earlier)
-        if isinstance(write.picks, Listed) and len(write.picks.positions) < len(found):
+        if isinstance(write.picks, Listed) and write.picks.count < len(found):
             # Scattered picks have a wide hull, though each one is narrow.
             pieces = (Region(write.inner._replace(start=start)) for start in _anchors(write).tolist())
             found = np.unique(np.concatenate([self._within(piece, earlier) for piece in pieces]))
@@ -107,7 +107,7 @@ class _SaveIndex:
 
     def _bounds(self, region: Region) -> list[tuple[int, int]]:
         """For each period, a range of remainders that holds all of the region's bytes."""
-        is_short_list = isinstance(region.picks, Listed) and len(region.picks.positions) <= CHUNK
+        is_short_list = isinstance(region.picks, Listed) and region.picks.count <= CHUNK
         anchors = _anchors(region) if is_short_list else None
         lattice = region.inner if is_short_list else region.lattice
         bounds = []

@@ -20,6 +20,10 @@ class Listed:
 
     positions: Integers
 
+    @property
+    def count(self) -> int:
+        return len(self.positions)
+
     def has(self, positions: Integers) -> Booleans:
         return np.searchsorted(self.positions, positions, "right") > np.searchsorted(self.positions, positions)
 
@@ -29,9 +33,10 @@ class Listed:
 
 @dataclass(frozen=True, eq=False)
 class Tested:
-    """The row-major positions below `size` that pass a test."""
+    """The row-major positions below `size` that pass a test. There are `count` of them."""
 
     size: int
+    count: int
     has: Callable[[Integers], Booleans]
 
     def chunks(self) -> Iterator[Integers]:
@@ -55,15 +60,14 @@ class Region:
         """`picks` are positions among `axes`, taken in that order."""
         outer = lattice.with_axes(lattice.axes[number] for number in axes)
         inner = lattice.with_axes(axis for number, axis in enumerate(lattice.axes) if number not in axes).compact()
+        if picks.count == 0:
+            return cls.nothing(lattice)
+        if picks.count == outer.size:
+            return cls.whole(lattice)
         if isinstance(picks, Tested) and picks.size <= CHUNK:
-            picks = Listed(np.flatnonzero(picks.has(np.arange(picks.size))))
-        if isinstance(picks, Listed):
-            if len(picks.positions) == 0:
-                return cls.nothing(lattice)
-            if len(picks.positions) == 1:
-                return cls(inner._replace(start=int(outer.addresses(picks.positions)[0])))
-            if len(picks.positions) == outer.size:
-                return cls.whole(lattice)
+            picks = Listed(np.concatenate(list(picks.chunks())))
+        if isinstance(picks, Listed) and picks.count == 1:
+            return cls(inner._replace(start=int(outer.addresses(picks.positions)[0])))
         return cls(lattice.with_axes(outer.axes + inner.axes), picks, len(axes))
 
     @classmethod
@@ -81,12 +85,12 @@ class Region:
 
     @property
     def most_elements(self) -> int:
-        return len(self.picks.positions) * self.inner.size if isinstance(self.picks, Listed) else self.lattice.size
+        return self.picks.count * self.inner.size if self.picks else self.lattice.size
 
     @property
     def known_size(self) -> int | None:
         """The number of elements, where it needs no counting."""
-        return self.most_elements if self.lattice.is_nested and not isinstance(self.picks, Tested) else None
+        return self.most_elements if self.lattice.is_nested else None
 
     def walk(self, unit: int) -> Iterator[Integers]:
         """The address of each element, or of each `unit` bytes of a larger one. An address may come twice."""
