@@ -111,7 +111,7 @@ def advise(conflict: Conflict) -> tuple[str, ...]:
     write = conflict.writes[0].call.span if conflict.writes else None
     words = {
         "name": _quoted(conflict.name, "the tensor"),
-        "writer": _quoted(write and write.text, "the call that writes"),
+        "writer": _quoted(write.text if write else None, "the call that writes"),
         "carrier": _quoted(next((c.name for c in conflict.carriers if c.name), None), "the value that is used again"),
         "copy": _copying(conflict),
     }
@@ -132,4 +132,4 @@ def _copying(conflict: Conflict) -> str:
         return f"add `.clone()` to the result of {_quoted(save.call.span.text, 'the operation')} on {line}"
     if save.role == "internal":
         return f"make it before the forward pass on {line}, or after the backward pass"
-    return f"pass a `.clone()` of {_quoted(save.operand and save.operand.text, 'the tensor')} on {line}"
+    return f"pass a `.clone()` of {_quoted(save.operand.text if save.operand else None, 'the tensor')} on {line}"

@@ -130,9 +130,9 @@ def without_underscore(call: ast.Call) -> list[Splice]:
 
 def without_argument(call: ast.Call, argument: ast.AST) -> str:
     parsed = _parse(syntax.text(call))
-    given = sorted([*call.args, *call.keywords], key=lambda node: (node.lineno, node.col_offset))
+    given: list[ast.AST] = sorted([*call.args, *call.keywords], key=syntax.start)
     arguments = list(parsed.args)
-    dropped = arguments.pop(position := given.index(argument))  # type: ignore[arg-type]
+    dropped = arguments.pop(position := given.index(argument))
     if arguments and position == len(arguments) and "#" not in _code(arguments[-1]):
         arguments[-1] = arguments[-1].with_changes(
             comma=dropped.comma, whitespace_after_arg=dropped.whitespace_after_arg

@@ -5,19 +5,26 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from inplace_check.rewrites import flow, syntax
+from inplace_check.rewrites import flow, syntax, variables
 from inplace_check.rewrites.live import Live
 from inplace_check.rewrites.rule import Fault
 from inplace_check.rewrites.staleness import Round
 
 
-def names(fault: Fault, repeat: Round) -> list[str]:
+def names_in(fault: Fault, repeat: Round) -> list[str]:
     """The carriers of all the cell's conflicts that the loop's function can spell, so that one edit serves them all."""
-    scope = getattr(syntax.scope_of(repeat.step), "name", "<module>")
-    if not fault.conflict.carriers:
-        return []
-    found = (carrier for conflict in fault.conflicts for carrier in conflict.carriers if carrier.scope == scope)
-    return list(dict.fromkeys(carrier.name for carrier in found if carrier.name))
+    found = (carrier for conflict in fault.conflicts for carrier in conflict.carriers if fault.conflict.carriers)
+    return list(dict.fromkeys(c.name for c in found if c.name and _is_in_reach(c.name, c.scope, repeat.step)))
+
+
+def _is_in_reach(name: str, known_in: str | None, near: ast.stmt) -> bool:
+    scope = syntax.scope_of(near)
+    if known_in == getattr(scope, "name", "<module>"):
+        return True
+    # A function in a cell can also set an attribute of a global.
+    root, _, attribute = container_of(name).partition(".")
+    is_global = known_in == "<module>" and syntax.source_of(near).origin.kind == "cell"
+    return is_global and bool(attribute) and not variables.is_local(scope, root.partition("[")[0])
 
 
 def container_of(name: str) -> str:
@@ -42,11 +49,20 @@ def is_renewed(name: str, repeat: Round, fault: Fault) -> bool:
     return is_made_inside and not name.isidentifier()
 
 
-def detaching(variables: Sequence[str], near: ast.stmt, live: Live) -> str:
+def is_in_growing_list(name: str, repeat: Round, fault: Fault) -> bool:
+    """Whether the loop, or a function of the forward pass, appends to the variable's container."""
+    calls = [carrier.made_at for conflict in fault.conflicts for carrier in conflict.carriers]
+    frames = [*fault.save_frames, *(node for call in calls for node in syntax.frames_of(call))]
+    functions = {scope for node in frames if isinstance(scope := syntax.scope_of(node), syntax.Function)}
+    grown = {path.rpartition(".")[2] for part in (repeat.loop, *functions) for path in flow.grown_in(part)}
+    return container_of(name).rpartition(".")[2] in grown
+
+
+def detaching(names: Sequence[str], near: ast.stmt, live: Live) -> str:
     """Statements that detach the variables, and all the other items of any container that they are in."""
-    plain = [name for name in variables if name.isidentifier() and not _is_sequence(live.spelled(name, near))]
+    plain = [name for name in names if name.isidentifier() and not _is_sequence(live.spelled(name, near))]
     lines = [f"{', '.join(plain)} = {', '.join(f'{name}.detach()' for name in plain)}"] if plain else []
-    for name in variables:
+    for name in names:
         if name not in plain:
             container, keys = _split(name)
             if any(not isinstance(key, int) for key in keys):

@@ -57,7 +57,7 @@ def differentiable(node: ast.AST) -> Iterator[ast.AST]:
             yield from differentiable(child)
 
 
-def _stores(statement: ast.AST) -> Iterator[ast.expr]:
+def stores(statement: ast.AST) -> Iterator[ast.expr]:
     for node in syntax.walk(statement):
         is_store = isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
         if is_store and isinstance(node, ast.expr) and not syntax.is_deferred(node):
@@ -66,7 +66,7 @@ def _stores(statement: ast.AST) -> Iterator[ast.expr]:
 
 def rebound_in(statement: ast.AST) -> set[str]:
     """The variables that are given another object."""
-    whole = (node for node in _stores(statement) if not isinstance(node, ast.Subscript))
+    whole = (node for node in stores(statement) if not isinstance(node, ast.Subscript))
     return {path for node in whole if not isinstance(syntax.parent(node), ast.AugAssign) and (path := path_of(node))}
 
 
@@ -79,7 +79,7 @@ def set_in(statement: ast.AST) -> set[str]:
     """The variables that are assigned, assigned into, or appended to."""
     if isinstance(statement, syntax.Function | ast.ClassDef):
         return set()
-    return {path for node in _stores(statement) if (path := path_of(node))} | grown_in(statement)
+    return {path for node in stores(statement) if (path := path_of(node))} | grown_in(statement)
 
 
 def _effect(statement: ast.stmt) -> tuple[set[str], set[str]]:
@@ -125,6 +125,10 @@ def backward_calls(node: ast.AST) -> list[ast.Call]:
     return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) == "backward"]
 
 
+def gradient_calls(node: ast.AST) -> list[ast.Call]:
+    return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) in ("backward", "grad")]
+
+
 def unrolled(block: Sequence[ast.stmt]) -> list[ast.stmt]:
     """A block's statements. One that trains, such as an inner loop, stands as the statements inside it."""
     found: list[ast.stmt] = []
@@ -137,11 +141,15 @@ def unrolled(block: Sequence[ast.stmt]) -> list[ast.stmt]:
 
 def preceding(statement: ast.stmt) -> list[ast.stmt]:
     """What comes before a statement in its source, latest first, out to the enclosing functions and the top."""
-    found = []
+    found: list[ast.stmt] = []
+    hidden: set[str] = set()
     for outer in (statement, *syntax.ancestors(statement)):
+        if isinstance(outer, syntax.Function) and outer is not statement:
+            hidden |= {*syntax.parameters(outer), *(name for inner in outer.body for name in rebound_in(inner))}
         if isinstance(outer, ast.stmt):
             block = syntax.block_of(outer)
-            found += unrolled(block[: block.index(outer)])[::-1]
+            earlier = reversed(unrolled(block[: block.index(outer)]))
+            found += (other for other in earlier if not (hidden and set_in(other) and set_in(other) <= hidden))
     return found
 
 

@@ -67,11 +67,9 @@ class Live:
 
     @cached_property
     def _callers(self) -> dict[ast.AST, ast.Call]:
-        calls = [
-            call
-            for conflict in self._conflicts
-            for call in (*conflict.needed_at, *(event.call for event in (*conflict.saves, *conflict.writes)))
-        ]
+        calls = [call for conflict in self._conflicts for call in conflict.needed_at]
+        calls += [save.call for conflict in self._conflicts for save in conflict.saves]
+        calls += [write.call for conflict in self._conflicts for write in conflict.writes]
         pairs = (pair for call in calls for pair in itertools.pairwise(syntax.frames_of(call)))
         return {syntax.scope_of(inner): outer for inner, outer in pairs if isinstance(outer, ast.Call)}
 
@@ -108,7 +106,7 @@ class Live:
         """The identities of the trainable tensors in the modules and variables that the code names."""
         found: set[int] = set()
         for part in syntax.walk(node):
-            if isinstance(part, ast.Name | ast.Attribute | ast.Subscript):
+            if isinstance(part, ast.Name | ast.Attribute | ast.Subscript) and not _is_rebound(part):
                 above = syntax.parent(part)
                 is_path = isinstance(above, ast.Attribute | ast.Subscript) and self.value(above) is not None
                 found |= set() if is_path else parameters_of(self.value(part))
@@ -166,6 +164,10 @@ def path_to(module: nn.Module, root: nn.Module) -> str | None:
         return None
     steps = (f"[{step}]" if step.isdigit() else f".{step}" for step in dotted.split(".") if step)
     return "".join(steps) if all(map(str.isidentifier, f"_{dotted.replace('.', '._')}".split("."))) else None
+
+
+def _is_rebound(variable: ast.Name | ast.Attribute | ast.Subscript) -> bool:
+    return isinstance(variable.ctx, ast.Store) and not isinstance(syntax.parent(variable), ast.AugAssign)
 
 
 def _attribute(owner: Any, name: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from inplace_check.rewrites.layout import Unfit
 from inplace_check.rewrites.rule import Change, Family, Fault, Rank, Rule, family_of
 from inplace_check.rewrites.splices import Splice
 from inplace_check.rewrites.writes import Write
+from inplace_check.support import warn_of_bug
 
 # A fresh tensor in the variable does not help a later write of these kinds.
 _EACH_WRITE_FAILS = (Code.OUT_ARGUMENT, Code.OVERLAPPING_OPERAND)
@@ -121,8 +121,12 @@ def _with_later_writes(option: Option, fault: Fault, rules: list[Rule]) -> Optio
 
 def _usable(changes: Iterable[Change]) -> list[Change]:
     found = []
-    with contextlib.suppress(Unfit):
+    try:
         for change in changes:
             if change.splices and all(splice.source.editable for splice in change.splices):
                 found.append(change)
+    except Unfit:
+        pass
+    except Exception as bug:
+        warn_of_bug(bug, "one kind of fix was left out")
     return found

@@ -126,8 +126,9 @@ class _Search:
 def _identity(conflict: Conflict) -> tuple[Any, ...]:
     """Recognises a conflict after edits have moved its lines."""
     saves = {(save.node, span.text) for save in conflict.saves if (span := save.operand or save.call.span)}
-    writes = [span.text for write in conflict.writes[:1] if (span := write.target or write.call.span)]
-    return conflict.code, frozenset(saves), *writes
+    writes = [write.call.span if not saves else write.target or write.call.span for write in conflict.writes[:1]]
+    carriers = frozenset(carrier.name for carrier in conflict.carriers)
+    return conflict.code, frozenset(saves), carriers, *(span.text for span in writes if span)
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:

@@ -46,7 +46,7 @@ class Crossing:
 
 @dataclass(frozen=True)
 class Round:
-    """The loop, or the optimizer's closure, in which a backward pass and a step repeat."""
+    """The loop, or the function such as an optimizer's closure, in which a backward pass and a step repeat."""
 
     loop: syntax.Loop | syntax.Function
     backward: ast.AST
@@ -56,13 +56,14 @@ class Round:
 def rounds(fault: Fault) -> Iterator[Round]:
     spoiling = [node for call in training.spoilers(fault) for node in syntax.frames_of(call)]
     for needed in fault.conflict.needed_at:
-        frames = syntax.frames_of(needed)
-        for frame in frames:
-            inside = ((loop, node) for loop in syntax.loops_round(frame) for node in spoiling)
+        for frame in syntax.frames_of(needed):
+            scope = syntax.scope_of(frame)
+            own = [node for node in spoiling if syntax.scope_of(node) is scope]
+            inside = ((loop, node) for loop in syntax.loops_round(frame) for node in own)
             if found := next(((loop, node) for loop, node in inside if syntax.is_within(node, loop)), None):
                 yield Round(found[0], frame, _last_step(found[1], found[0], fault))
-            elif isinstance(scope := syntax.scope_of(frame), syntax.Function) and frame is frames[0]:
-                yield Round(scope, frame, syntax.statement_of(frame))
+            elif isinstance(scope, syntax.Function):
+                yield Round(scope, frame, _last_step(own[0] if own else frame, scope, fault))
 
 
 def _last_step(spoiler: ast.AST, loop: ast.stmt, fault: Fault) -> ast.stmt:

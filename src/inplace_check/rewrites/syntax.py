@@ -124,12 +124,11 @@ def block_of(statement: ast.stmt) -> list[ast.stmt]:
 
 
 def side_by_side(first: Call, second: Call) -> tuple[ast.stmt, ast.stmt] | None:
-    """The two statements of one block that lead to these calls, in the innermost function that runs both."""
-    for one, other in itertools.product(frames_of(first), frames_of(second)):
-        if scope_of(one) is scope_of(other):
-            for left, right in itertools.product(enclosing(one), enclosing(other)):
-                if left is not right and parent(left) is parent(right) and right in block_of(left):
-                    return left, right
+    """The two statements of one block at which the ways to these calls part."""
+    for one, other in zip(reversed(frames_of(first)), reversed(frames_of(second)), strict=False):
+        for left, right in itertools.product(enclosing(one), enclosing(other)):
+            if left is not right and parent(left) is parent(right) and right in block_of(left):
+                return left, right
     return None
 
 

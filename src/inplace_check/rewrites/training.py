@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from inplace_check.facts import Call
-from inplace_check.rewrites import building, flow, live, syntax
+from inplace_check.rewrites import building, flow, live, syntax, variables
 from inplace_check.rewrites.live import Live
 from inplace_check.rewrites.rule import Fault
 from inplace_check.rewrites.splices import Splice
@@ -116,6 +116,9 @@ def _updated_by(statement: ast.stmt, fault: Fault) -> Owner | None:
 
 def _owner(held: ast.expr, objects: Live, *, is_module: bool = False) -> Owner:
     name, value = syntax.spelling(held), objects.value(held)
+    built_from = next(iter(getattr(variables.last_value(held), "args", [])), None)
+    if value is None and syntax.callee(built_from) == "parameters" and (model := syntax.receiver(built_from)):
+        return _owner(model, objects, is_module=True)
     parameters = live.parameters_of(value)
     has_frozen = len(parameters) < len(live.tensors_of(value))
     module = name if is_module or isinstance(value, torch.nn.Module) else None
@@ -157,12 +160,11 @@ def without_retain_graph(backward: ast.AST | None) -> list[Splice]:
     if not syntax.is_constant(flag.value, True):
         return []
     own = set(makers(backward))
-    later = [call for statement in flow.following(syntax.statement_of(backward)) for call in _passes(statement)]
-    return [] if any(own & set(makers(call)) for call in later) else building.drop_argument(backward, flag)
-
-
-def _passes(statement: ast.stmt) -> list[ast.Call]:
-    return [call for call in syntax.find(statement, ast.Call) if syntax.callee(call) in ("backward", "grad")]
+    later = [
+        call for statement in flow.following(syntax.statement_of(backward)) for call in flow.gradient_calls(statement)
+    ]
+    is_needed = any(own & set(makers(call)) for call in later)
+    return [] if is_needed else building.drop_argument(backward, flag)
 
 
 def loss_inputs(backward: ast.AST) -> set[str]:

@@ -65,6 +65,17 @@ def assigned_value(target: ast.expr) -> ast.expr | None:
     return None
 
 
+def iterated(part: ast.expr, target: ast.expr, iterable: ast.expr) -> ast.expr | None:
+    """What a part of a loop's target comes from, through `zip` and `enumerate`."""
+    if target is part:
+        return iterable
+    if not isinstance(target, ast.Tuple) or not isinstance(iterable, ast.Call):
+        return None
+    given = {"zip": iterable.args, "enumerate": [iterable, *iterable.args[:1]]}.get(syntax.callee(iterable), [])
+    pairs = zip(target.elts, given, strict=False)
+    return next((iterated(part, inner, each) for inner, each in pairs if syntax.is_within(part, inner)), None)
+
+
 def last_binding(name: ast.Name) -> ast.Name | None:
     """The nearest one above this use."""
     statement = syntax.statement_of(name)
@@ -103,9 +114,11 @@ def viewed(node: ast.AST | None) -> ast.expr | None:
     """`x` for `x[0]`, `x.T`, `x.view(-1)` and the like, whose result may share the memory of `x`."""
     if isinstance(node, ast.Subscript) or (isinstance(node, ast.Attribute) and node.attr in _VIEW_ATTRIBUTES):
         return node.value
-    if isinstance(node, ast.Call) and syntax.callee(node) in _WRAPPERS and node.args:
-        return node.args[0]
-    return syntax.receiver(node) if syntax.callee(node) in _VIEW_METHODS else None
+    if not isinstance(node, ast.Call) or syntax.callee(node) not in _VIEW_METHODS | _WRAPPERS:
+        return None
+    owner = syntax.receiver(node)
+    is_function = syntax.callee(node) in _WRAPPERS or owner is None or syntax.spelling(owner) == "torch"
+    return next(iter(node.args), None) if is_function else owner
 
 
 def base_of(node: ast.expr) -> ast.expr:

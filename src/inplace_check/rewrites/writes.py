@@ -157,6 +157,9 @@ def _is_container_item(node: ast.expr, writing: Writing, live: Live) -> bool:
         return False
     if (container := live.value(node.value)) is not None:
         return isinstance(container, list | dict)
+    made = variables.last_value(node.value)
+    if isinstance(made, ast.List | ast.ListComp | ast.Dict | ast.DictComp) or syntax.callee(made) in ("list", "dict"):
+        return True
     if aliases := {alias.text for alias in writing.call.aliases}:
         return syntax.is_variable(node) and syntax.text(node) in aliases and syntax.text(node.value) not in aliases
     return isinstance(node.slice, ast.Constant) and isinstance(node.slice.value, str)

@@ -32,7 +32,7 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
             "Pass a copy",
             f"`{syntax.spelling(call.func)}` overwrites what it is given, so it gets a copy of `{name}`.",
             [splice for argument in written for splice in building.then_call(argument, "clone")],
-            Rank.FALLBACK if is_inplace_name(syntax.callee(call)) or write.facts.call.module else Rank.GOOD,
+            Rank.GOOD if write.facts.call.library and not write.facts.updates_parameter else Rank.LAST,
             leftovers=f"`{name}` keeps its values now; it used to be overwritten.",
         )
 

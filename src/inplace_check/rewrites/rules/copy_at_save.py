@@ -36,6 +36,9 @@ def saved_expressions(save: Saving, fault: Fault) -> list[ast.expr]:
         return []
     if save.role == "result":
         is_used = isinstance(node, ast.expr) and not isinstance(syntax.parent(node), ast.Expr)
+        # A write from within the same call, such as a hook's, comes before any copy of its result.
+        if any(frame is node for write in fault.conflict.writes for frame in syntax.frames_of(write.call)[1:]):
+            return []
         return [node] if is_used and isinstance(node, ast.expr) and not _is_unpacked(node) else []
     operand = syntax.locate(save.operand)
     if isinstance(operand, ast.expr) and _is_read(operand) and syntax.is_within(operand, syntax.statement_of(node)):

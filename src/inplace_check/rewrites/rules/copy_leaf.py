@@ -25,14 +25,21 @@ def propose(fault: Fault) -> Iterator[Change]:
     place, name = earliest_place(write, fault), syntax.spelling(leaf)
     copy = syntax.fresh_name(leaf, name.rpartition(".")[2], f"{name.rpartition('.')[2]}_copy")
     uses = list(_uses(place, name))
-    if len(uses) > 1:
+    # An update is meant to last, and on a copy it would be lost.
+    is_update = any(path.endswith(".grad") for path in flow.variables_in(write.statement)) or any(
+        syntax.start(call) < syntax.start(place) for call in flow.gradient_calls(syntax.parent(place) or place)
+    )
+    if len(uses) > 1 and not is_update:
+        is_trained = flow.is_trained(leaf, fault.live)
+        kept = f"`{name}` keeps its values; the written ones are in `{copy}`."
         splices = layout.insert_before(place, f"{copy} = {building.called(leaf, 'clone')}")
         yield Change(
             "Write to a copy of the leaf",
             f"`{name}` must keep its values to get a gradient; `{copy}` may be written to, and passes its gradient on.",
             splices + [splice for use in uses for splice in replace(use, copy)],
-            Rank.BEST if flow.is_trained(leaf, fault.live) else Rank.FALLBACK,
-            leftovers=f"`{name}` keeps its values; the written ones are in `{copy}`.",
+            Rank.BEST if is_trained else Rank.FALLBACK,
+            predicts=f"{kept} Its gradient now passes through the write." if is_trained else None,
+            leftovers=None if is_trained else kept,
         )
 
 

@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from typing import TypeGuard
 
 from inplace_check.rewrites import flow, layout, syntax, training
-from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
+from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule, family_of
 
 
 def propose(fault: Fault) -> Iterator[Change]:
     orders, writes = training.orders(fault), fault.conflict.writes
-    if not orders or not writes or any(write.tracked or write.in_backward for write in writes):
+    if not orders or not writes or any(write.tracked or write.in_backward or write.optimizer for write in writes):
         return
     moved = sorted({order.spoiler for order in orders}, key=syntax.start)
     last = max((order.victim for order in orders), key=syntax.start)
@@ -32,7 +32,7 @@ def propose(fault: Fault) -> Iterator[Change]:
         "Write after the backward pass",
         "Backward then reads the values that the forward pass used, and nothing has to be copied.",
         splices + layout.insert_after(last, "\n".join(map(layout.code_of, moved))),
-        Rank.BEST if is_weight else Rank.FALLBACK,
+        Rank.LAST if family_of(fault.conflict) is Family.STALE_GRAPH else Rank.BEST if is_weight else Rank.FALLBACK,
     )
 
 
@@ -54,7 +54,7 @@ def _is_model_call(node: ast.AST, fault: Fault) -> TypeGuard[ast.Call]:
 
 
 RULE = Rule(
-    Family.OVERWRITE,
+    Family.OVERWRITE | Family.STALE_GRAPH,
     propose=propose,
     examples=(
         Example(

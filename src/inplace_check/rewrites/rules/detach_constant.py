@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+import torch
+
 from inplace_check.rewrites import building, carriers, flow, layout, staleness, syntax, training
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 from inplace_check.rewrites.splices import Splice
@@ -24,7 +26,7 @@ def propose(fault: Fault) -> Iterator[Change]:
             splices += _detach(name, crossing.last_maker(name), crossing.boundary, fault)
     is_data = bool(crossings) and all(staleness.has_fresh_path(crossing, fault) for crossing in crossings)
     for repeat in staleness.rounds(fault) if not crossings and not training.orders(fault) else ():
-        names = [name for name in carriers.names(fault, repeat) if not carriers.is_renewed(name, repeat, fault)]
+        names = [name for name in carriers.names_in(fault, repeat) if not carriers.is_renewed(name, repeat, fault)]
         if names and isinstance(repeat.loop, syntax.Loop):
             outermost = [loop for loop in syntax.loops_round(repeat.step) if not flow.set_in(loop) & set(names)]
             splices = layout.insert_before(outermost[-1], carriers.detaching(names, repeat.step, fault.live))
@@ -47,6 +49,8 @@ def _detach(name: str, maker: ast.stmt, loop: ast.stmt, fault: Fault) -> list[Sp
     is_whole = isinstance(maker, ast.Assign) and [syntax.spelling(target) for target in maker.targets] == [name]
     if is_beside and is_whole and isinstance(maker, ast.Assign) and not _is_container(maker.value, name, fault):
         return building.then_call(maker.value, "detach")
+    if is_beside and isinstance(maker, ast.Assign) and (package := fault.live.torch_name(maker)):
+        return layout.wrap([maker], f"with {package}.no_grad():")
     recorded = [c.name for c in fault.conflict.carriers if c.name and carriers.container_of(c.name) == name]
     first = next((outer for outer in reversed(syntax.enclosing(loop)) if not syntax.is_within(maker, outer)), loop)
     return layout.insert_before(first, carriers.detaching(recorded or [name], loop, fault.live))
@@ -54,7 +58,8 @@ def _detach(name: str, maker: ast.stmt, loop: ast.stmt, fault: Fault) -> list[Sp
 
 def _is_container(value: ast.expr, name: str, fault: Fault) -> bool:
     is_indexed = any((carrier.name or "").startswith(f"{name}[") for carrier in fault.conflict.carriers)
-    return is_indexed or isinstance(value, ast.List | ast.ListComp | ast.Tuple)
+    is_other = not isinstance(fault.live.spelled(name, value), torch.Tensor | None)
+    return is_indexed or is_other or isinstance(value, ast.List | ast.ListComp | ast.Tuple)
 
 
 RULE = Rule(

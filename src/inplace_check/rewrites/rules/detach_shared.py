@@ -9,6 +9,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from torch import nn
+
 from inplace_check.rewrites import building, flow, staleness, syntax, training
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 from inplace_check.rewrites.rules.delay_step import GAN
@@ -22,23 +24,24 @@ def propose(fault: Fault) -> Iterator[Change]:
         first, second = earlier[0], crossing.backward
         theirs = training.makers(first)
         shared = [statement for statement in training.makers(second) if statement in theirs]
-        used = set().union(
-            *(fault.live.parameters_used(getattr(s, "value", s)) for s in shared if _has_graph(s, fault))
-        )
+        with_graph = [statement for statement in shared if _has_graph(statement, fault)]
+        used = set().union(*map(fault.live.parameters_used, with_graph))
         for backward, other in ((second, first), (first, second)):
             owner, maker = (training.owner_of(syntax.statement_of(call), fault) for call in (backward, other))
             if not owner or not maker or owner.name == maker.name or used & owner.parameters:
                 continue
             is_known = bool(used & maker.parameters and owner.parameters)
+            is_sure = is_known and all(_is_in_sight(statement, fault) for statement in with_graph)
             if uses := _uses(backward, shared, fault):
                 name = syntax.spelling(uses[0])
+                is_near = all(syntax.module_of(use) is syntax.module_of(backward) for use in uses)
                 flag = syntax.keyword(first, "retain_graph")
                 splices = [splice for use in uses for splice in building.then_call(use, "detach")]
                 yield Change(
                     "Detach the other network's output",
                     f"The loss that trains `{owner.name}` needs only the values of `{name}`, not the graph behind it.",
                     splices + (building.drop_argument(first, flag) if flag else []),
-                    Rank.LAST if not is_known else Rank.GOOD if fault.conflict.writes else Rank.BEST,
+                    Rank.BEST if is_sure and is_near else Rank.GOOD if is_known else Rank.LAST,
                     predicts=f"The loss for `{owner.name}` no longer adds to the gradients of `{maker.name}`, which "
                     "has a loss of its own.",
                 )
@@ -49,8 +52,15 @@ def _plain(statement: ast.stmt) -> list[ast.Call]:
     return flow.backward_calls(statement) if isinstance(statement, ast.Expr) else []
 
 
+def _is_in_sight(statement: ast.stmt, fault: Fault) -> bool:
+    """Whether we know all the parameters that it uses. A function of the user's could use any."""
+    calls = (node for node in flow.differentiable(statement) if isinstance(node, ast.Call))
+    unknown = (call for call in calls if not isinstance(fault.live.value(call.func), nn.Module))
+    return all(training.is_torch_function(call, fault.live) for call in unknown)
+
+
 def _has_graph(statement: ast.stmt, fault: Fault) -> bool:
-    values = [fault.live.value(target) for target in getattr(statement, "targets", [])]
+    values = [fault.live.value(target) for target in flow.stores(statement)]
     return not values or not all(value is not None and getattr(value, "is_leaf", True) is True for value in values)
 
 

@@ -8,17 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from inplace_check.rewrites import carriers, flow, layout, staleness, training
+from inplace_check.rewrites import carriers, layout, staleness, syntax, training
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 
 
 def propose(fault: Fault) -> Iterator[Change]:
     carried = [crossing for crossing in staleness.crossings(fault) if crossing.kind == "carried"]
-    for repeat in staleness.rounds(fault):
-        names = [name for name in carriers.names(fault, repeat) if carriers.is_renewed(name, repeat, fault)]
+    if training.orders(fault):
+        return
+    for repeat in sorted(staleness.rounds(fault), key=lambda repeat: isinstance(repeat.loop, syntax.Function)):
+        names = [name for name in carriers.names_in(fault, repeat) if carriers.is_renewed(name, repeat, fault)]
         own = [crossing for crossing in carried if crossing.backward is repeat.backward]
         names = names or [name for crossing in own for name in crossing.stale_names]
-        names = [name for name in names if carriers.container_of(name) not in flow.grown_in(repeat.loop)]
+        names = [name for name in names if not carriers.is_in_growing_list(name, repeat, fault)]
         if not names:
             continue
         backwards = [training.backward_in(call) for call in fault.conflict.needed_at]

@@ -23,7 +23,7 @@ def propose(fault: Fault) -> Iterator[Change]:
     binding = variables.last_binding(write.holder) if isinstance(write.holder, ast.Name) else None
     statement = syntax.statement_of(binding) if binding else None
     if binding and isinstance(statement, ast.For):
-        parts = _iterated(binding, statement.target, statement.iter)
+        parts = variables.iterated(binding, statement.target, statement.iter)
     else:
         made = getattr(statement, "value", None) or next(iter(syntax.frames_of(fault.conflict.created_at)), None)
         parts = made if isinstance(made, ast.Call) else None
@@ -34,17 +34,6 @@ def propose(fault: Fault) -> Iterator[Change]:
             splices,
             Rank.BEST if write.is_for_others or write.is_doubtful else Rank.FALLBACK,
         )
-
-
-def _iterated(name: ast.Name, target: ast.expr, iterable: ast.expr) -> ast.expr | None:
-    """What the loop variable comes from, through `zip` and `enumerate`."""
-    if target is name:
-        return iterable
-    if not isinstance(target, ast.Tuple) or not isinstance(iterable, ast.Call):
-        return None
-    given = {"zip": iterable.args, "enumerate": [iterable, *iterable.args[:1]]}.get(syntax.callee(iterable), [])
-    pairs = zip(target.elts, given, strict=False)
-    return next((_iterated(name, part, each) for part, each in pairs if syntax.is_within(name, part)), None)
 
 
 def _indexed(parts: ast.expr, *, is_loop: bool) -> list[Splice]:

@@ -47,20 +47,20 @@ RULE = Rule(
     propose=propose,
     examples=(
         Example(
-            "Features made in inference mode are changed in place, for all who hold them.",
+            "Features made in inference mode are changed later, for all who hold them.",
             setup="w = torch.randn(3, requires_grad=True)",
             before="""
                 with torch.inference_mode():
                     features = [torch.ones(3), torch.zeros(3)]
                 for feature in features:
-                    feature += 1
+                    feature[0] = 2
                 (w + sum(features)).square().sum().backward()
             """,
             after="""
                 with torch.no_grad():
                     features = [torch.ones(3), torch.zeros(3)]
                 for feature in features:
-                    feature += 1
+                    feature[0] = 2
                 (w + sum(features)).square().sum().backward()
             """,
         ),

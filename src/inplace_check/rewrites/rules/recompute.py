@@ -53,7 +53,13 @@ def _to_repeat(crossing: Crossing, fault: Fault) -> list[ast.stmt]:
         if not more:
             return []
         again = flow.downstream([*again, more[-1]], crossing.old)
-    return [] if any(flow.backward_calls(statement) for statement in again) else again
+    return [] if any(flow.backward_calls(s) or _builds_model(s, fault) for s in again) else again
+
+
+def _builds_model(statement: ast.stmt, fault: Fault) -> bool:
+    """Running it again would lose the trained weights."""
+    targets = flow.stores(statement) if isinstance(statement, ast.Assign) else ()
+    return any(isinstance(fault.live.value(target), torch.nn.Module) for target in targets)
 
 
 def _taken(statements: Sequence[ast.stmt]) -> set[str]:
@@ -63,12 +69,19 @@ def _taken(statements: Sequence[ast.stmt]) -> set[str]:
 
 def _is_outdated(statement: ast.stmt, crossing: Crossing, stepped: set[int], fault: Fault) -> bool:
     """Made from the old weights, although it may have saved none of them."""
-    targets = [fault.live.value(target) for target in getattr(statement, "targets", [])]
-    if any(isinstance(value, torch.nn.Module) or getattr(value, "is_leaf", None) is True for value in targets):
+    targets = [fault.live.value(target) for target in flow.stores(statement)]
+    tensors = [value for value in targets if isinstance(value, torch.Tensor)]
+    has_graph = any(not tensor.is_leaf for tensor in tensors)
+    if _builds_model(statement, fault) or (tensors and not has_graph):
         return False
-    value = getattr(statement, "value", statement)
-    has_graph = any(isinstance(value, torch.Tensor) for value in targets)
-    return bool(fault.live.parameters_used(value) & stepped) or (has_graph and crossing.kind == "invariant")
+    used = set().union(*map(fault.live.parameters_used, _operands(statement)))
+    return bool(used & stepped) or (has_graph and crossing.kind == "invariant")
+
+
+def _operands(statement: ast.stmt) -> list[ast.expr]:
+    """The variables and layers through which a gradient may flow."""
+    found = (node for node in flow.differentiable(statement) if isinstance(node, ast.expr) and syntax.is_variable(node))
+    return [node for node in found if not isinstance(syntax.parent(node), ast.Attribute | ast.Subscript)]
 
 
 def _repeat(again: list[ast.stmt], crossing: Crossing) -> list[Splice]:

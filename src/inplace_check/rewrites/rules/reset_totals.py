@@ -37,8 +37,8 @@ def _totals(repeat: Round, fault: Fault) -> dict[str, ast.stmt | None]:
     """What only grows in the loop and goes into the loss, each with the statement that made it empty."""
     within = [s for s in flow.preceding(syntax.statement_of(repeat.backward)) if syntax.is_within(s, repeat.loop)]
     _, carried = flow.feeding(training.loss_inputs(repeat.backward), within)
-    held = {carriers.container_of(name) for name in carriers.names(fault, repeat)}
-    lists = {name for name in held if name.split(".")[-1] in _appended_elsewhere(fault)} | flow.grown_in(repeat.loop)
+    held = {carriers.container_of(name) for name in carriers.names_in(fault, repeat)}
+    lists = {name for name in held if carriers.is_in_growing_list(name, repeat, fault)} | flow.grown_in(repeat.loop)
     sums = {name for name in carried if _is_only_added_to(name, repeat.loop) and _start(name, repeat)}
     if not (lists | sums) & (carried | held):
         return {}
@@ -49,13 +49,6 @@ def _totals(repeat: Round, fault: Fault) -> dict[str, ast.stmt | None]:
     companions = {name for name in lists if name in used or name.rpartition(".")[0] in owners}
     names = ((lists | sums) & (carried | held) | companions) - _emptied_in(repeat.loop, sums)
     return {name: _start(name, repeat) for name in sorted(names)} if names & (carried | held) else {}
-
-
-def _appended_elsewhere(fault: Fault) -> set[str]:
-    calls = [carrier.made_at for conflict in fault.conflicts for carrier in conflict.carriers]
-    scopes = {syntax.scope_of(node) for call in calls for node in syntax.frames_of(call)}
-    scopes |= {syntax.scope_of(node) for node in fault.save_frames}
-    return {name.split(".")[-1] for scope in scopes for name in flow.grown_in(scope)}
 
 
 def _read_whole(node: ast.AST) -> set[str]:
@@ -80,9 +73,10 @@ def _adds_to(name: str, statement: ast.stmt) -> bool:
     if isinstance(statement, ast.AugAssign):
         return isinstance(statement.op, ast.Add | ast.Sub) and name not in flow.variables_in(statement.value)
     value = getattr(statement, "value", None)
-    terms = []
+    terms: list[ast.expr] = []
     while isinstance(value, ast.BinOp) and isinstance(value.op, ast.Add | ast.Sub):
-        value, terms = value.left, [*terms, value.right]
+        terms.append(value.right)
+        value = value.left
     is_first = bool(terms) and value is not None and syntax.spelling(value) == name
     return is_first and not any(name in flow.variables_in(term) for term in terms)
 

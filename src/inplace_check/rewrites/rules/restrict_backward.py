@@ -25,7 +25,8 @@ def propose(fault: Fault) -> Iterator[Change]:
         owners.append(owner)
     if owners:
         behind = (s for crossing in staleness.crossings(fault) for s in _behind_save(crossing, fault))
-        is_behind = any(fault.live.parameters_used(statement) & owners[0].parameters for statement in behind)
+        arguments = (argument for node in fault.save_frames for argument in getattr(node, "args", []))
+        is_behind = any(fault.live.parameters_used(part) & owners[0].parameters for part in (*behind, *arguments))
         yield Change(
             "Compute only this loss's own gradients",
             f"Only `{owners[0].name}` learns from this loss, so backward need not enter the network that was updated.",
@@ -50,29 +51,28 @@ RULE = Rule(
     propose=propose,
     examples=(
         Example(
-            "The actor's loss uses the critic's value, after the critic has been updated.",
+            "A probe is trained on the features of an encoder that has just been updated.",
             setup="""
-                critic, actor = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 1)), nn.Linear(3, 1)
-                opt_c, opt_a = torch.optim.SGD(critic.parameters(), 0.1), torch.optim.SGD(actor.parameters(), 0.1)
-                x = torch.randn(5, 3)
+                encoder, probe = nn.Sequential(nn.Linear(3, 4), nn.Linear(4, 2)), nn.Linear(2, 1)
+                opt_e, opt_p = torch.optim.SGD(encoder.parameters(), 0.1), torch.optim.SGD(probe.parameters(), 0.1)
+
+                def losses(x):
+                    z = encoder(x)
+                    return z.square().mean(), probe(z).abs().mean()
             """,
             before="""
-                error = 1 - critic(x)
-                opt_c.zero_grad()
-                error.square().mean().backward(retain_graph=True)
-                opt_c.step()
-                opt_a.zero_grad()
-                (actor(x) * error).mean().backward()
-                opt_a.step()
+                own, probed = losses(torch.randn(5, 3))
+                own.backward(retain_graph=True)
+                opt_e.step()
+                probed.backward()
+                opt_p.step()
             """,
             after="""
-                error = 1 - critic(x)
-                opt_c.zero_grad()
-                error.square().mean().backward(retain_graph=True)
-                opt_c.step()
-                opt_a.zero_grad()
-                (actor(x) * error).mean().backward(inputs=list(actor.parameters()))
-                opt_a.step()
+                own, probed = losses(torch.randn(5, 3))
+                own.backward(retain_graph=True)
+                opt_e.step()
+                probed.backward(inputs=list(probe.parameters()))
+                opt_p.step()
             """,
             safety="changes-behavior",
         ),

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from inplace_check.codes import Code
 from inplace_check.rewrites import flow, layout, live, syntax, variables
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
-from inplace_check.rewrites.writes import Write, parse_write
+from inplace_check.rewrites.writes import Write, is_inplace_name, parse_write
 
 
 def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
@@ -24,6 +24,7 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
     own = _with_its_loop(write.statement)
     block = syntax.block_of(own)
     first = last = block.index(own)
+    updates |= {statement for statement in block if _goes_on_with(write, statement)}
     while first > 0 and block[first - 1] in updates:
         first -= 1
     while last + 1 < len(block) and block[last + 1] in updates:
@@ -34,7 +35,7 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
         "The update is not part of the function being differentiated, and the tensor must stay the leaf that gets a "
         "`.grad`.",
         [*imports, *layout.wrap(block[first : last + 1], f"with {torch}.no_grad():")],
-        Rank.BEST,
+        Rank.GOOD if _is_part_of_forward(write) else Rank.BEST,
         predicts="Autograd no longer records the update itself, as with an optimizer's step.",
     )
 
@@ -47,14 +48,26 @@ def is_update(write: Write, fault: Fault) -> bool:
         return True
     base = variables.base_of(write.target)
     is_trained = (write.facts.updates_parameter and write.holder is None) or flow.is_trained(base, fault.live)
-    is_in_forward = any(
-        getattr(syntax.scope_of(n), "name", "") == "forward" for n in syntax.frames_of(write.facts.call)
-    )
-    if not (is_trained or write.is_for_others) or (is_in_forward and not syntax.is_number(_written(write))):
+    if not is_trained and not write.is_for_others:
         return False
     others = (node for node in flow.differentiable(_written(write)) if isinstance(node, ast.Name | ast.Attribute))
-    values = (fault.live.value(node) for node in others if syntax.spelling(node) != syntax.spelling(base))
+    whole = (node for node in others if fault.live.value(syntax.parent(node)) is None)
+    values = (fault.live.value(node) for node in whole if syntax.spelling(node) != syntax.spelling(base))
     return not any(tensor.requires_grad for value in values for tensor in live.tensors_of(value))
+
+
+def _is_part_of_forward(write: Write) -> bool:
+    """Arithmetic on a weight inside a layer, such as masking or normalising, is usually meant to be differentiated."""
+    is_arithmetic = write.facts.call.operation.strip("_") in ("add", "sub", "mul", "div")
+    return is_arithmetic and getattr(syntax.scope_of(write.node), "name", "") == "forward"
+
+
+def _goes_on_with(write: Write, statement: ast.stmt) -> bool:
+    """A further write to the same tensor, such as a clamp after the step."""
+    call = getattr(statement, "value", None)
+    is_method = isinstance(statement, ast.Expr) and is_inplace_name(syntax.callee(call))
+    target = statement.target if isinstance(statement, ast.AugAssign) else syntax.receiver(call) if is_method else None
+    return bool(target and write.target and flow.path_of(target) == flow.path_of(write.target))
 
 
 def _written(write: Write) -> ast.AST:
@@ -64,7 +77,9 @@ def _written(write: Write) -> ast.AST:
 def _with_its_loop(statement: ast.stmt) -> ast.stmt:
     """`for p in parameters: p -= ...` goes under `no_grad` as a whole."""
     above = syntax.parent(statement)
-    return above if isinstance(above, ast.For) and above.body == [statement] else statement
+    if not isinstance(above, ast.For) or above.body != [statement]:
+        return statement
+    return above if flow.set_in(above.target) & flow.variables_in(statement) else statement
 
 
 RULE = Rule(

@@ -1,0 +1,142 @@
+"""How rules are combined and offers chosen."""
+
+import pytest
+from rules_page import cell
+
+from inplace_check.codes import Code
+from inplace_check.facts import Conflict
+from inplace_check.rewrites import search
+from inplace_check.rewrites.advice import advise
+from inplace_check.verification.verdict import Verdict
+from inplace_check.verification.verifier import Verifier
+
+BUFFER = """
+    w = torch.randn(3, 3, requires_grad=True)
+    h = torch.ones(4, 3)
+    for t in range(3):
+        h[t + 1] = w @ h[t]
+    h.sum().backward()
+"""
+
+
+def text_of(fix):
+    return "\n".join(edit.after for edit in fix.edits)
+
+
+def test_lists_come_first_and_copying_second_each_with_its_time(notebook):
+    first, second = notebook.check(BUFFER).fixes
+    assert "h = torch.stack(h)" in text_of(first)
+    assert "w @ h[t].clone()" in text_of(second)
+    assert first.evidence.seconds > 0
+    assert second.evidence.seconds > 0
+
+
+def test_one_fix_spans_rules_cells_and_files(notebook):
+    notebook.write("helpers.py", "def half(x):\n    y = x.exp()\n    y *= 0.5\n    return y\n")
+    notebook.run("from helpers import half\ndef clip(x):\n    y = x.tanh()\n    y[y < 0] = 0\n    return y")
+    report = notebook.check("""
+        w = torch.randn(4, requires_grad=True)
+        out = torch.zeros(2, 4, requires_grad=True)
+        out[0], out[1] = half(w), clip(w)
+        out.sum().backward()
+    """)
+    (fix,) = report.fixes
+    assert fix.safety == "same-results"
+    assert len(fix.edits) == 3
+    for line in ("y = y * 0.5", "y = y.masked_fill(y < 0, 0)", "out = torch.zeros(2, 4)\n"):
+        assert line in text_of(fix)
+
+
+def test_the_search_goes_on_from_what_an_edit_uncovers(notebook):
+    report = notebook.check("""
+        x = torch.randn(4, requires_grad=True) * 2
+        torch.exp(x, out=x)
+        x /= x.sum()
+        x[0].backward()
+    """)
+    assert "x = torch.exp(x)\nx = x / x.sum()" in text_of(report.fixes[0])
+
+
+def test_a_write_that_an_alias_relies_on_stays(notebook):
+    report = notebook.check("""
+        w = torch.randn(4, requires_grad=True)
+        a = w.exp()
+        seen = [a]
+        a += 1
+        (a * seen[0]).sum().backward()
+    """)
+    assert [fix.safety for fix in report.fixes] == ["same-results"]
+    assert "a = w.exp().clone()" in text_of(report.fixes[0])
+
+
+@pytest.mark.parametrize("flags", ["", "--no-verify"])
+@pytest.mark.parametrize("update", ["opt.step()", "w.data -= 0.1 * w.grad"])
+def test_copying_is_never_offered_for_a_graph_that_outlives_a_step(notebook, update, flags):
+    report = notebook.check(
+        f"""
+        w = torch.randn(3, requires_grad=True)
+        opt = torch.optim.SGD([w], 0.1)
+        loss = (w * w).sum()
+        for _ in range(3):
+            loss.backward(retain_graph=True)
+            {update}
+        """,
+        flags,
+    )
+    assert "    loss = (w * w).sum()\n    loss.backward()" in text_of(report.fixes[0])
+    assert not any("clone" in text_of(fix) for fix in report.fixes)
+
+
+def test_an_installed_package_is_mended_at_the_users_call(notebook, monkeypatch):
+    (notebook.folder / "site-packages").mkdir()
+    notebook.write("site-packages/vendor.py", "def shift(x, by):\n    x += by\n    return x\n")
+    monkeypatch.syspath_prepend(notebook.folder / "site-packages")
+    notebook.run("from vendor import shift\nw = torch.randn(3, requires_grad=True)")
+    report = notebook.check("p = w.exp()\nshift(p, 1).sum().backward()")
+    assert "shift(p.clone(), 1)" in text_of(report.fixes[0])
+    assert {edit.origin.kind for fix in report.fixes for edit in fix.edits} == {"cell"}
+
+
+def test_only_the_guilty_layers_line_loses_its_flag(notebook):
+    setup = cell("""
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.first = nn.Sequential(nn.Linear(3, 3), nn.ReLU(inplace=True), nn.Linear(3, 3))
+                self.last = nn.ReLU(inplace=True)
+
+            def forward(self, x):
+                return self.last(self.first(x).tanh())
+
+        net = Net()
+    """)
+    notebook.run(setup)
+    (fix,) = notebook.check("net(torch.ones(3)).sum().backward()").fixes
+    assert fix.safety == "same-results"
+    assert text_of(fix).strip() == setup.replace("last = nn.ReLU(inplace=True)", "last = nn.ReLU()").strip()
+
+
+def test_rejected_candidates_are_never_shown_and_the_search_is_bounded(notebook, monkeypatch):
+    judged = []
+
+    def reject(self, candidate):
+        judged.append(candidate)
+        return Verdict(None, "No.")
+
+    monkeypatch.setattr(Verifier, "judge", reject)
+    monkeypatch.setattr(search, "MAX_REPLAYS", 2)
+    report = notebook.check(BUFFER)
+    assert len(judged) == 2
+    assert not report.fixes
+    assert "torch.stack" in report.findings[0].advice[0]
+
+
+@pytest.mark.parametrize("code", Code)
+def test_every_code_has_advice(code):
+    sentences = advise(Conflict(code, "gates"))
+    assert sentences
+    assert all(sentence.endswith(".") and "{" not in sentence for sentence in sentences)
+
+
+def test_advice_uses_the_users_names():
+    assert "`gates`" in advise(Conflict(Code.MULTI_OUTPUT_VIEW, "gates"))[0]
