@@ -57,7 +57,7 @@ def examine(run: Run, on_progress: Callable[[Report], None] | None = None) -> Ou
     if history.bug is not None:
         warn_of_bug(history.bug, "your code ran as usual, but the report may be incomplete")
     report = Report(
-        uuid.uuid4().hex, "clean", "", run.cell and run.cell.origin, backward_passes=history.backward_passes
+        uuid.uuid4().hex, "clean", "", run.cell.origin if run.cell else None, backward_passes=history.backward_passes
     )
     if not history.has_faults:
         return Outcome(summary.without_findings(report, run))
@@ -100,7 +100,9 @@ def _mend(report: Report, live: list[Diagnosis], run: Run) -> Outcome:
         )
         for candidate, verdict in offers
     )
-    notes = [investigation.note] if investigation.note else []
+    # With no line known, the finding already says what to do, and how the replay ended adds nothing.
+    is_located = any(each.conflict.saves or each.conflict.writes for each in diagnoses)
+    notes = [investigation.note] if investigation.note and is_located else []
     report = _with_findings(replace(report, fixes=fixes), diagnoses, run, notes)
     return Outcome(report, tuple(candidate for candidate, _ in offers))
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any, Literal
+
+from torch.utils.weak import WeakIdKeyDictionary
 
 from inplace_check.facts import Call, Carrier, Saving, Writing
 from inplace_check.recording import operations
@@ -18,6 +21,7 @@ from inplace_check.sources.text import Span
 class Resolver:
     def __init__(self, names: Mapping[Any, str]) -> None:
         self._names = names
+        self._paths: MutableMapping[Any, dict[int, str]] = WeakIdKeyDictionary()
         self._spans: dict[tuple[int, int], Span | None] = {}
 
     def span(self, instruction: Instruction | None) -> Span | None:
@@ -33,7 +37,7 @@ class Resolver:
 
     def line(self, place: Place) -> tuple[object, int] | None:
         span = self.user_span(place) or self.span(place.library)
-        return span and (span.source, span.line)
+        return (span.source, span.line) if span else None
 
     def call(self, place: Place, function: Any = None, sighting: Sighting | None = None) -> Call:
         module = place.module() if place.module else None
@@ -49,13 +53,22 @@ class Resolver:
     def name_of(self, value: Any) -> str | None:
         return None if value is None else self._names.get(value)
 
+    def parameter_name(self, use: StaleUse) -> str | None:
+        """Through the layer that used it, where that layer owns it."""
+        tensor, call = use.parameter() if use.parameter else None, self.call(use.place)
+        if call.module is not None and tensor is not None:
+            owned = itertools.chain(call.module.named_parameters(), call.module.named_buffers())
+            if name := next((name for name, each in owned if each is tensor), None):
+                return f"{call.module_path}.{name}"
+        return self.name_of(tensor)
+
     def _module_path(self, module: Any, root: Any) -> str | None:
         if module is None:
             return None
-        if name := self.name_of(module):
-            return re.sub(r"\[(\d+)\]", r".\1", name)
-        paths = [path for path, child in root.named_modules() if child is module] if root is not None else []
-        return f"{type(root).__name__}.{paths[0]}".rstrip(".") if paths else type(module).__name__
+        if (root := module if root is None else root) not in self._paths:
+            name = re.sub(r"\[(\d+)\]", r".\1", self.name_of(root) or type(root).__name__)
+            self._paths[root] = {id(child): path for path, child in root.named_modules(prefix=name)}
+        return self._paths[root].get(id(module)) or self.name_of(module) or type(module).__name__
 
     def saving(self, use: StaleUse) -> Saving:
         call = self.call(use.place, use.function, use.sighting)
@@ -91,7 +104,7 @@ def _operand(call: Call, function: Any, position: object) -> Span | None:
         node = syntax.operand_of(span, call.operation, position, is_method=operations.is_method(function))
     if node is None:
         node = next((each for each in syntax.arguments_at(span) if _is_alias(call, span, each)), None)
-    return node and span.source.span_of(node, span.function)
+    return span.source.span_of(node, span.function) if node else None
 
 
 def _is_alias(call: Call, span: Span, node: ast.expr) -> bool:

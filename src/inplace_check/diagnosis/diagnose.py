@@ -32,7 +32,7 @@ class Diagnosis:
 def diagnose(recorder: Recorder) -> list[Diagnosis]:
     history = recorder.history
     resolver = Resolver(history.names)
-    refusals = _distinct(history.refusals, lambda each: resolver.line(each.used_at or each.write.place))  # type: ignore[union-attr]
+    refusals = _distinct(history.refusals, lambda each: resolver.line(each.raised_at))
     return [
         *(_refused(refusal, resolver, blamed=refusal.message == history.first_error) for refusal in refusals),
         *(_stale(each, resolver) for each in group(history.stale_uses, resolver)),
@@ -67,7 +67,7 @@ def _stale(group: Group, resolver: Resolver) -> Diagnosis:
     # `x[i] += y` writes through a view, then assigns that view to itself: one write, as the user sees it.
     distinct_writes = [write for write in distinct_writes if not _is_second_half(write, distinct_writes, resolver)]
     writes = tuple(_writing(write, resolver, is_update=group.is_update) for write in distinct_writes)
-    parameter = resolver.name_of(uses[0].parameter() if uses[0].parameter else None)
+    parameter = resolver.parameter_name(example.use)
     base = (example.write and example.write.base) or example.use.base
     conflict = Conflict(
         code=group.code,

@@ -18,23 +18,24 @@ from inplace_check.report import Finding, Site, Slice, Step
 from inplace_check.sources import registry
 
 _WHOLE_TENSOR = "base"
+_UNNAMED = "tensor"
 _HAS_TIMELINE = (Code.STEP_BEFORE_BACKWARD, Code.GRAPH_OUTLIVES_STEP, Code.SECOND_BACKWARD, Code.SILENT_OPTIMIZER)
 
 
 def stale(conflict: Conflict, group: Group, resolver: Resolver) -> Finding:
-    use = next((use for use in group.uses if use.blamed), group.example.use)
+    use = group.example.use
     picture, picture_note = _slice(conflict, group, resolver)
-    is_partial = picture is not None and picture.saved_text != picture.name + "[...]" and not _is_whole(group)
-    saving = resolver.saving(group.example.use)
-    saved_at = sites.saved(saving, picture.saved_text if picture and is_partial else None)
+    saving = resolver.saving(use)
+    saved_at = sites.saved(saving, picture.saved_text if picture and picture.saved_text != picture.name else None)
+    names = [conflict.name, naming.saved_name(saving), picture.name if picture and not picture_note else None]
     written_at = _written_at(conflict, group)
-    needed_at = sites.site(conflict.needed_at[0], "needed here") if conflict.needed_at else None
+    needed_at = sites.site(conflict.needed_at[0], _needed_label(conflict)) if conflict.needed_at else None
     parameters = {id(each.parameter()) for each in group.uses if each.is_parameter and each.parameter}
     optimizer = conflict.writes[0].optimizer if conflict.writes else None
     stepper = optimizer and (resolver.name_of(optimizer) or type(optimizer).__name__)
     finding = Finding(
         code=conflict.code.value,
-        headline=wording.headline(conflict, max(len(parameters) - 1, 0), stepper, use.hooks),
+        headline=wording.headline(conflict, max(len(parameters) - 1, 0), stepper, use.hooks, _wrote_nothing(group)),
         tensor=conflict.name,
         count=max(map(len, group.by_memory)) if len(parameters) > 1 else conflict.count,
         created_at=_carried_from(conflict),
@@ -45,7 +46,12 @@ def stale(conflict: Conflict, group: Group, resolver: Resolver) -> Finding:
         node=saving.node,
         saved_version=use.versions[0] if use.versions else None,
         needed_version=use.versions[1] if use.versions else None,
-        notes=(*wording.notes(conflict, use.hooks), *picture_note, *_outdated(conflict)),
+        notes=(
+            *(() if group.is_update else wording.same_memory([name for name in names if name != _UNNAMED])),
+            *wording.notes(conflict, use.hooks),
+            *picture_note,
+            *_outdated(conflict),
+        ),
         timeline=_timeline(conflict, group, resolver) if conflict.code in _HAS_TIMELINE else (),
         slice=picture,
     )
@@ -75,9 +81,15 @@ def unexplained(conflict: Conflict, message: str, history: History) -> Finding:
     )
 
 
-def _is_whole(group: Group) -> bool:
-    view, base = group.example.use.access.view, _base(group)
-    return view is None or base is None or _size(view) >= _size(base)
+def _needed_label(conflict: Conflict) -> str:
+    comes_round = conflict.needed_at[0] in conflict.earlier_backwards
+    return "needed here, the next time round" if comes_round else "needed here"
+
+
+def _wrote_nothing(group: Group) -> bool:
+    """An empty mask, for one."""
+    use, base = group.example.use, _base(group)
+    return group.example.overlap is False and base is not None and use.access.view == base
 
 
 def _size(geometry: Geometry) -> int:
@@ -90,7 +102,7 @@ def _size(geometry: Geometry) -> int:
 
 def _base(group: Group) -> Geometry | None:
     example = group.example
-    known = filter(None, (example.write and example.write.base, example.use.base, example.use.access.view))
+    known = filter(None, (example.write.base if example.write else None, example.use.base, example.use.access.view))
     return max(known, key=_size, default=None)
 
 
@@ -101,10 +113,14 @@ def _slice(conflict: Conflict, group: Group, resolver: Resolver) -> tuple[Slice 
     use = example.use
     writes = [write for write in use.writes[use.first_write : use.write_end] if write.counted or use.cause != "version"]
     writes = [example.write, *(write for write in writes if write is not example.write)]
-    name = resolver.name_of(use.parameter() if use.parameter and group.is_update else None)
+    name = resolver.parameter_name(use) if group.is_update else None
     for write in writes[:4]:
         if name is None and write.base == base:
             name = naming.whole_name(write, resolver.writing(write, covers_all=False, is_update=False), conflict.name)
+    if name is None and use.base == base:
+        name = resolver.parameter_name(use)
+    if name is None and (example.write.access.view == base or use.access.view == base):
+        name = conflict.name if conflict.name and example.write.access.view == base else _UNNAMED
     places: dict[object, Site | None] = {}
     for write in writes:
         if write.place.key not in places:

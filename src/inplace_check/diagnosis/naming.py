@@ -35,8 +35,8 @@ def saved_name(saving: Saving) -> str | None:
 
 
 def tensor_name(saving: Saving | None, writing: Writing | None, parameter_name: str | None) -> str | None:
-    written = writing and variable_in(writing.target, writing.call.aliases)
-    saved = saving and saved_name(saving)
+    written = variable_in(writing.target, writing.call.aliases) if writing else None
+    saved = saved_name(saving) if saving else None
     if writing and writing.updates_parameter:
         return parameter_name or saved or written
     return written or saved or parameter_name

@@ -15,13 +15,14 @@ _LONGEST_TITLE = 36
 
 
 def graph_of(finding: Finding, group: Group, resolver: Resolver) -> Graph | None:
-    uses = sorted(group.uses, key=lambda use: use.place.key != group.example.use.place.key)
-    use = next((use for use in uses if use.neighbourhood), None)
+    example = group.example.use
+    repeats = (use for use in group.uses if (use.place.key, use.position) == (example.place.key, example.position))
+    use = next((use for use in (example, *repeats) if use.neighbourhood), None)
     if use is None or use.neighbourhood is None:
         return None
     around = use.neighbourhood
     offender, *onward = around.path
-    path = [_operation("offender", NodeSketch(offender.name, use.place), resolver, "offender")]
+    path = [_operation("offender", NodeSketch(example.node or offender.name, example.place), resolver, "offender")]
     path += [_operation(f"next{index}", sketch, resolver) for index, sketch in enumerate(onward)]
     if around.skipped:
         path.insert(3, GraphNode("elided", "elided", f"{around.skipped:,} more operations"))

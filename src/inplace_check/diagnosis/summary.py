@@ -13,6 +13,8 @@ from inplace_check.report import Report
 if TYPE_CHECKING:
     from inplace_check.pipeline import Run
 
+_NAMES_IN_SUMMARY = 8
+
 
 def without_findings(report: Report, run: Run) -> Report:
     history = run.recorder.history
@@ -47,19 +49,20 @@ def with_findings(report: Report, run: Run, replay_notes: Sequence[str]) -> Repo
     total = len(report.findings) + report.omitted_findings
     summary = report.findings[0].headline
     if total > 1:
-        summary = f"{total} in-place faults" + (" give wrong gradients, with no error." if is_silent else ".")
+        summary = f"{total} in-place faults{_in_tensors(report)}"
+        summary += ". PyTorch raised no error, and the gradients are wrong." if is_silent else "."
     notes = []
     if run.own_loss:
         notes.append(f"The {run.subject} runs no backward pass, so one was run on `{run.own_loss}`, and then undone.")
     reached_the_top = any(map(is_in_place_error, chain_of(run.error)))
     if history.lost_passes and not run.own_loss and (history.lost_passes > 1 or not reached_the_top):
-        notes.append(f"The error was caught, and {history.lost_passes} of {_passes(run)} lost.")
+        notes.append(f"The error was caught, and {_share(history.lost_passes, run)} lost.")
     elif history.first_error and not run.own_loss and not reached_the_top:
         notes.append("The error was caught, so the code went on without this write.")
     if run.error is not None and reached_the_top and not is_in_place_error(run.error):
         notes.append(f"PyTorch's error came wrapped in {type(run.error).__name__}.")
     if history.silently_wrong_passes and history.backward_passes > 1:
-        notes.append(f"{history.silently_wrong_passes} of {_passes(run)} affected.")
+        notes.append(f"{_share(history.silently_wrong_passes, run)} affected.")
     return replace(
         report,
         status="silent" if is_silent else "fault",
@@ -80,9 +83,15 @@ def _blind_spots(run: Run) -> tuple[str, ...]:
     )
 
 
-def _passes(run: Run) -> str:
-    total = run.recorder.history.backward_passes
-    return _count(total, "backward pass") + (" was" if total == 1 else " were")
+def _in_tensors(report: Report) -> str:
+    names = [f"`{name}`" for name in dict.fromkeys(finding.tensor for finding in report.findings) if name]
+    is_complete = all(finding.tensor for finding in report.findings) and not report.omitted_findings
+    return f", in {', '.join(names)}" if is_complete and len(names) <= _NAMES_IN_SUMMARY else ""
+
+
+def _share(number: int, run: Run) -> str:
+    total = _count(run.recorder.history.backward_passes, "backward pass")
+    return f"{number:,} of {total} {'was' if number == 1 else 'were'}"
 
 
 def _count(number: int, noun: str) -> str:

@@ -6,6 +6,7 @@ import re
 
 from inplace_check.codes import Code
 from inplace_check.diagnosis import sites
+from inplace_check.diagnosis.regions.operations import SHAPE_ONLY
 from inplace_check.facts import Conflict
 
 WHY_BLAMED = (
@@ -17,7 +18,8 @@ WATCH_FROM_THE_START = (
     "Or move the forward pass into this cell."
 )
 _SAVING = (
-    "To compute gradients, backward reuses tensors from the forward pass. It keeps them as they are, not as copies."
+    "To compute gradients, backward reuses tensors from the forward pass, and keeps no copies. So PyTorch counts the "
+    "writes to each tensor (its version), and stops if the count has moved."
 )
 _FILLING = (
     "Can you tell PyTorch that you are only filling a buffer? Not for one tensor. Running forward and backward inside "
@@ -36,7 +38,7 @@ _CREATED = {
 }
 _REFUSED = {
     Code.LEAF_WRITE: (
-        "{name} requires grad and starts the graph, so it can't be written in place",
+        "{name} is a tensor that gradients are computed for (a leaf), so it can't be written in place",
         "A tensor that you create with `requires_grad=True`, and every parameter, is a leaf: backward computes the "
         "gradient for its value. Overwriting it, or a slice of it, would lose the value that the gradient is for.",
     ),
@@ -104,8 +106,8 @@ def unexplained(conflict: Conflict, message: str, *, ran_compiled_code: bool) ->
     return "A saved tensor was overwritten, but it was saved before the check began", tuple(notes)
 
 
-def headline(conflict: Conflict, others: int, optimizer: str | None, hooks: str | None) -> str:
-    name = _quoted(conflict) + (f" and {others} more" if others and conflict.name else "")
+def headline(conflict: Conflict, others: int, optimizer: str | None, hooks: str | None, wrote_nothing: bool) -> str:
+    name = _quoted(conflict) + (f" and {others} more parameter{'s' * (others > 1)}" if others and conflict.name else "")
     stepper = f"`{optimizer}.step()`" if optimizer else "A weight update"
     match conflict.code:
         case Code.LIBRARY_WRITE:
@@ -129,8 +131,14 @@ def headline(conflict: Conflict, others: int, optimizer: str | None, hooks: str 
             text = f"DistributedDataParallel overwrote {name} between two forward passes"
         case Code.UNWATCHED:
             text = f"{name} was overwritten after backward saved it, by a write that was not watched"
+        case _ if _only_reshapes(conflict):
+            text = f"{name} was reshaped in place after it was saved for backward"
+        case _ if wrote_nothing:
+            text = (
+                f"{name} was saved for backward, and then hit by a write that selected no element, which still counts"
+            )
         case _ if conflict.overlap is False:
-            text = f"{name} was written after backward saved {_spared(conflict)}"
+            text = f"{name} was written to while another part of it was saved for backward"
         case _:
             text = f"{name} was overwritten, but backward needs its old values"
     return _sentence(text)
@@ -141,12 +149,13 @@ def notes(conflict: Conflict, hooks: str | None) -> tuple[str, ...]:
         case Code.STEP_BEFORE_BACKWARD:
             return (
                 "Backward needs the weights as they were in the forward pass, and a step overwrites them. So every "
-                "backward pass must come before the step, or have a fresh forward pass after it.",
+                "backward pass must come before the step, or have a fresh forward pass after it. PyTorch notices "
+                "by counting the writes to each tensor (its version).",
             )
         case Code.GRAPH_OUTLIVES_STEP:
             return (
                 "A tensor remembers how it was computed. Kept from one training step to the next, it leads backward "
-                "into the old step, which needs the weights as they were before the update.",
+                "into the old step, which needs the weights as they were before the update (at their old version).",
                 "`retain_graph=True` does not help: it keeps the old graph, but not the old weights.",
             )
         case Code.SECOND_BACKWARD:
@@ -172,16 +181,27 @@ def notes(conflict: Conflict, hooks: str | None) -> tuple[str, ...]:
     return _overwritten(conflict)
 
 
+def same_memory(names: list[str | None]) -> tuple[str, ...]:
+    distinct = [f"`{name}`" for name in dict.fromkeys(names) if name]
+    if len(distinct) < 2:
+        return ()
+    return (
+        f"{', '.join(distinct[:-1])} and {distinct[-1]} share their memory. Slicing, `.view()`, `.detach()`, assigning "
+        "to a name and passing an argument make no copy.",
+    )
+
+
 def _overwritten(conflict: Conflict) -> tuple[str, ...]:
     if conflict.overlap is not False:
         return (_SAVING,)
     if _only_reshapes(conflict):
-        return ("No value changed, only the shape. PyTorch counts that as a write all the same.",)
+        return ("No value changed, only the shape. PyTorch counts that as a write all the same (the version goes up).",)
     note = (
         "The write touched none of the saved elements, and no saved value changed. PyTorch objects all the same: it "
         "keeps one count of writes (the version) for a whole tensor and all its slices."
     )
-    return (note, _FILLING) if conflict.count > 1 else (note,)
+    fills = any(writing.call.operation in ("__setitem__", "copy_") for writing in conflict.writes)
+    return (note, _FILLING) if fills and conflict.count > 1 else (note,)
 
 
 def _second_backward(conflict: Conflict) -> tuple[str, ...]:
@@ -195,12 +215,7 @@ def _second_backward(conflict: Conflict) -> tuple[str, ...]:
 
 
 def _only_reshapes(conflict: Conflict) -> bool:
-    reshapes = ("squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_")
-    return all(writing.call.operation in reshapes for writing in conflict.writes)
-
-
-def _spared(conflict: Conflict) -> str:
-    return "it" if _only_reshapes(conflict) else "another part of it"
+    return all(writing.call.operation in SHAPE_ONLY for writing in conflict.writes)
 
 
 def _carriers(conflict: Conflict) -> str:

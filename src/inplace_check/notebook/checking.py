@@ -111,7 +111,8 @@ class CellCheck:
 
     def _cells_that_built_the_graph(self, conflicts: Sequence[Conflict]) -> list[Source]:
         nodes = sorted(self._recorder.history.faulty_graph)
-        calls = [event.call for conflict in conflicts for event in (*conflict.saves, *conflict.writes)]
+        calls = [saving.call for conflict in conflicts for saving in conflict.saves]
+        calls += [writing.call for conflict in conflicts for writing in conflict.writes]
         calls += [call for conflict in conflicts for call in conflict.earlier_backwards]
         acted = {call.frames[-1].source for call in calls if call.frames}
         this = self._cell.source.origin

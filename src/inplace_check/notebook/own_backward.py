@@ -33,6 +33,7 @@ def run(
     from inplace_check.replay.cell import LAST_EXPRESSION
     from inplace_check.replay.sandbox import preserved
 
+    loss: Any
     if flag is not None:
         chosen, loss = OwnBackward(flag, flag), None
     elif _has_graph(last_value):

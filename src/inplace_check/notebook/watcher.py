@@ -114,12 +114,12 @@ class Watcher:
         return len(history.input_hist_raw) if info.store_history and history else None
 
     def _start(self, cell: Cell, chosen: options.Options | None) -> None:
+        if chosen:
+            inplace_check._last_report = None
         try:
             require_supported_torch()
             from inplace_check.notebook.checking import CellCheck
 
-            if chosen:
-                inplace_check._last_report = None
             self._check = CellCheck(
                 self._shell, cell, chosen or self.watch_options, self._watched, was_asked=bool(chosen)
             )
@@ -136,7 +136,7 @@ class Watcher:
         assert self._running is not None
         cell, check = self._running[1], self._check
         self._running = self._check = None
-        error = result and (result.error_in_exec or result.error_before_exec)
+        error = (result.error_in_exec or result.error_before_exec) if result else None
         has_failed = any(map(is_in_place_error, chain_of(error)))
         try:
             if check is not None:

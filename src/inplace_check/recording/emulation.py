@@ -24,7 +24,7 @@ class _SameMemory(torch.autograd.Function):
         return tensor.data
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
         return grad
 
 
@@ -68,11 +68,10 @@ class Emulator:
                 return run(func, args, kwargs)
         for target in targets:
             self._make_writable(refusal.code, target)
-        result = run(func, self.substitute(args), self.substitute(kwargs))
         if refusal.code is Code.INFERENCE_TENSOR:
-            with torch.inference_mode():
-                target.copy_(self.substitute(target))
-        return result
+            # PyTorch raises this one only after it has written.
+            return None if func is Tensor.__setitem__ else self.substitute(target)
+        return run(func, self.substitute(args), self.substitute(kwargs))
 
     def _make_writable(self, code: Code, target: Tensor) -> None:
         base = memory.base_of(target)

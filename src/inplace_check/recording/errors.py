@@ -10,6 +10,7 @@ from torch import Tensor
 from inplace_check.recording import stacks
 from inplace_check.recording.events import Save
 from inplace_check.recording.graphs import current_node
+from inplace_check.recording.operations import name_of
 
 
 def stale_save_error(save: Save) -> RuntimeError:
@@ -61,6 +62,9 @@ def _producer_name(save: Save) -> str | None:
         return node.name()
     if original is not None:
         return original.grad_fn.name() if original.grad_fn else None
+    if save.is_result and _was_view(save):
+        # The node of a write to a view is hidden inside CopySlices, and is named after the operation.
+        return name_of(save.function).title().replace("_", "") + "Backward0"
     if _was_view(save):
         return "AsStridedBackward0"
     written = [write.node for write in save.log.writes if write.node] if save.log else []

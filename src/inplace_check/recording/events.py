@@ -161,7 +161,8 @@ class Refusal:
 
     code: Code
     message: str
-    write: Write | None
+    raised_at: Place
+    write: Write | None = None
     shape: tuple[int, ...] | None = None
     created_at: Place | None = None
     used_at: Place | None = None

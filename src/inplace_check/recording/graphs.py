@@ -23,11 +23,12 @@ def current_node() -> Node | None:
 
 def will_run(node: Node) -> bool:
     """Whether the backward pass in progress needs this node; with `inputs=` it skips some."""
-    return not hasattr(node, "variable") and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    return not hasattr(node, "variable") and torch._C._will_engine_execute_node(node)
 
 
 def saves_of(node: Node) -> Iterator[Save]:
-    for name in _saved_attributes(type(node)):
+    node_type: type = type(node)
+    for name in _saved_attributes(node_type):
         try:
             slots = getattr(node, name)
         except RuntimeError:  # Already freed.
@@ -75,7 +76,11 @@ class Walk:
         skipped = len(path) - PATH_HEAD - PATH_TAIL
         if skipped > 1:
             del path[PATH_HEAD:-PATH_TAIL]
-        inputs = list(dict.fromkeys(producer for producer, _ in node.next_functions if producer is not None))
+        producers = (producer for producer, _ in node.next_functions if producer is not None)
+        # A layer transposes its weight; the weight itself says more.
+        inputs = list(
+            dict.fromkeys(each.next_functions[0][0] if each.name() == "TBackward0" else each for each in producers)
+        )
         return Neighbourhood(
             tuple(map(sketch, path)),
             skipped if skipped > 1 else 0,

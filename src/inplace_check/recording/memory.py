@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import zlib
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,6 +36,14 @@ def geometry_of(tensor: Tensor) -> Geometry | None:
 
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def node_of(tensor: Tensor) -> Any:
+    """`grad_fn`, which raises for a view that PyTorch no longer lets anyone use."""
+    try:
+        return tensor.grad_fn
+    except RuntimeError:
+        return None
 
 
 def is_parameter(tensor: Tensor) -> bool:

@@ -88,9 +88,18 @@ def writes_by_keyword(kwargs: Keywords) -> bool:
     return kwargs.get("out") is not None or bool(kwargs.get("inplace")) or kwargs.get("max_norm") is not None
 
 
+def may_write(function: Any, kwargs: Keywords) -> bool:
+    return kinds[function] is Kind.WRITES or writes_by_keyword(kwargs)
+
+
+def skips_versions(function: Any) -> bool:
+    name = name_of(function)
+    return name == "data=" or name.startswith("_fused_")
+
+
 def targets_of(function: Any, args: Arguments, kwargs: Keywords) -> list[tuple[Position, Tensor]]:
     """The tensors that the call may write. Their versions tell afterwards whether it did."""
-    candidates: list[tuple[int | str, Any]]
+    candidates: Sequence[tuple[int | str, Any]]
     if kwargs.get("out") is not None:
         candidates = [("out", kwargs["out"])]
     elif kwargs.get("max_norm") is not None and name_of(function).startswith("embedding"):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import itertools
 import sys
 import weakref
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # A loop that catches the error meets it again and again; only the first few failures are looked into.
 _FAILURES_EXPLORED = 3
 _USES_WITH_VALUES = 8
+_SKETCHES_PER_PASS = 100
 
 
 @dataclass(eq=False)
@@ -34,6 +36,8 @@ class Running:
     backward: BackwardPass
     roots: Any
     is_silently_wrong: bool = False
+    # Of each loop's repeats, the one saved first, which is the one that the report draws.
+    to_sketch: dict[Hashable, tuple[StaleUse, Node]] = field(default_factory=dict)
 
     @cached_property
     def walk(self) -> Walk:
@@ -53,18 +57,16 @@ class Passes:
 
     @contextlib.contextmanager
     def running(self, roots: Any, *, keeps_graph: bool) -> Iterator[Running]:
-        is_outermost = not self.stack
+        history, is_outermost = self._history, not self.stack
         if is_outermost:
-            self._history.backward_passes += 1
+            history.backward_passes += 1
             place = capture(sys._getframe())
-            backward = BackwardPass(
-                self._history.backward_passes, next_tick(), stacks.sequence_nr(), place, keeps_graph
-            )
-            self._watch_saved_grads()
+            backward = BackwardPass(history.backward_passes, next_tick(), stacks.sequence_nr(), place, keeps_graph)
+            with self._recorder.bookkeeping():
+                self._watch_saved_grads()
         else:
             backward = self.stack[0].backward
-        running = Running(backward, roots)
-        known = len(self._first_met_in) + len(self._history.unexplained)
+        running, unexplained = Running(backward, roots), len(history.unexplained)
         self.stack.append(running)
         try:
             yield running
@@ -74,15 +76,14 @@ class Passes:
             raise
         finally:
             self.stack.pop()
-            if is_outermost:
-                self._log_accumulated_grads(backward)
-                self._saved_grads.clear()
-                self._recent.append(backward)
-                if len(self._first_met_in) + len(self._history.unexplained) > known:
-                    self._history.faulty_graph.update(node._sequence_nr() for node in running.walk.consumers)
-                    with stacks.unobserved():
-                        scopes.note_names(self._history.names, sys._getframe())
-                self._history.silently_wrong_passes += running.is_silently_wrong
+            with self._recorder.bookkeeping():
+                if running.to_sketch or len(history.unexplained) > unexplained:
+                    self._look_around(running)
+                if is_outermost:
+                    self._log_accumulated_grads(backward)
+                    self._saved_grads.clear()
+                    self._recent.append(backward)
+                    history.silently_wrong_passes += running.is_silently_wrong
 
     def note_failure(self, backward: BackwardPass, error: RuntimeError) -> None:
         history = self._history
@@ -95,25 +96,21 @@ class Passes:
 
     def _watch_saved_grads(self) -> None:
         """Backward adds to `.grad` in place from C++, which matters where the user's graph has saved one."""
-        with stacks.unobserved():
-            for key, reference in list(self.read_grads.items()):
-                grad = reference()
-                log = None if grad is None else self._recorder.open_log(key, grad, may_go_uncounted=False)
-                if grad is None or log is None:
-                    del self.read_grads[key]
-                else:
-                    self._saved_grads.append((log, grad, grad._version))
+        read_grads, self.read_grads = self.read_grads, {}
+        for key, reference in read_grads.items():
+            if (grad := reference()) is not None and (
+                log := self._recorder.open_log(key, grad, may_go_uncounted=False)
+            ):
+                self.read_grads[key] = reference
+                self._saved_grads.append((log, grad, grad._version))
 
     def _log_accumulated_grads(self, backward: BackwardPass) -> None:
-        with stacks.unobserved():
-            for index, (log, grad, version) in enumerate(self._saved_grads):
-                if grad._version != version:
-                    view = memory.geometry_of(grad)
-                    access = Access(next_tick(), view, "backward")
-                    log.add(
-                        Write(access, backward.place, None, None, view, False, backward.sequence_nr, in_backward=True)
-                    )
-                    self._saved_grads[index] = log, grad, grad._version
+        for index, (log, grad, version) in enumerate(self._saved_grads):
+            if grad._version != version:
+                view = memory.geometry_of(grad)
+                access = Access(next_tick(), view, "backward")
+                log.add(Write(access, backward.place, None, None, view, False, backward.sequence_nr, in_backward=True))
+                self._saved_grads[index] = log, grad, grad._version
 
     def note_stale(self, save: Save, tensor: Tensor, cause: stale.Cause, node: Node | None, *, blamed: bool) -> None:
         running = self.stack[-1] if self.stack else None
@@ -131,17 +128,23 @@ class Passes:
             return
         self._first_met_in[key] = backward, count + 1
         use.blamed = blamed and not self._history.lost_passes
-        if count < _USES_WITH_VALUES or (save.before and cause != "version"):
-            stale.add_values(use, save, tensor)
-        if not count and running is not None and node is not None:
-            self._look_around(use, first_write, running.walk, node)
+        stale.add_values(use, save, tensor)
+        if running is not None and node is not None:
+            earliest, _ = running.to_sketch.setdefault(key, (use, node))
+            if use.access.tick < earliest.access.tick:
+                running.to_sketch[key] = use, node
+                if count > _USES_WITH_VALUES:
+                    earliest.before = earliest.after = None
         self._history.stale_uses.append(use)
 
-    def _look_around(self, use: StaleUse, first_write: Write | None, walk: Walk, node: Node) -> None:
-        use.neighbourhood = walk.around(node, self._recorder.place_of)
-        boundary = use.freed_by or (first_write if use.is_parameter else None)
-        if boundary is not None:
-            use.crossings = self._recorder.crossings_to(node, boundary.sequence_nr)
+    def _look_around(self, running: Running) -> None:
+        self._history.faulty_graph.update(node._sequence_nr() for node in running.walk.consumers)
+        scopes.note_names(self._history.names, sys._getframe())
+        for use, node in itertools.islice(running.to_sketch.values(), _SKETCHES_PER_PASS):
+            use.neighbourhood = running.walk.around(node, self._recorder.place_of)
+            first_write = use.writes[use.first_write] if use.first_write < use.write_end else None
+            if boundary := use.freed_by or (first_write if use.is_parameter else None):
+                use.crossings = self._recorder.crossings_to(running, node, boundary.sequence_nr)
 
     def note_unreached(self, blamed: Save) -> None:
         """PyTorch stops at the first stale save. Find the others that this pass would have read."""

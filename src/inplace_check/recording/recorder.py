@@ -6,16 +6,16 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-from inplace_check.messages import RAISED_AT_LATER_USE, code_of
-from inplace_check.recording import detours, memory, operations, scopes, stacks, writes
+from inplace_check.recording import detours, memory, operations, refusals, stacks, writes
 from inplace_check.recording.compiled import aside_in_compiled_code
 from inplace_check.recording.errors import stale_save_error
 from inplace_check.recording.events import BackwardPass, History, Refusal, Save, Write
@@ -23,7 +23,7 @@ from inplace_check.recording.graphs import Node, current_node, saves_of
 from inplace_check.recording.hooks import UserHooks
 from inplace_check.recording.ledger import Ledger, WriteLog, next_tick
 from inplace_check.recording.operations import Kind, kinds, writes_by_keyword
-from inplace_check.recording.passes import Passes
+from inplace_check.recording.passes import Passes, Running
 from inplace_check.recording.places import Place, capture
 from inplace_check.recording.stacks import unobserved
 from inplace_check.recording.stale import Cause
@@ -105,6 +105,15 @@ class Recorder(TorchFunctionMode):
     def note_bug(self, bug: Exception) -> None:
         self.history.bug = self.history.bug or bug
 
+    @contextlib.contextmanager
+    def bookkeeping(self) -> Iterator[None]:
+        """For our own work: no mode or subclass sees it, and a bug in it never reaches the user's code."""
+        try:
+            with unobserved():
+                yield
+        except Exception as bug:
+            self.note_bug(bug)
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kind = kinds[func]
         if kind is _WRITES or (kwargs and writes_by_keyword(kwargs)):
@@ -150,7 +159,7 @@ class Recorder(TorchFunctionMode):
             if self._saved_by_write is not None:
                 self._saved_by_write.append(save)
         if not is_input and not tensor.is_leaf:
-            self._hold_without_cycle(save, tensor)
+            _hold_without_cycle(save, tensor)
         try:
             storage = tensor.untyped_storage()
         except RuntimeError:
@@ -161,23 +170,6 @@ class Recorder(TorchFunctionMode):
             save.position = operations.position_of(storage._cdata, call[1])
         if not storage.resizable() and memory.numpy_may_write(tensor):
             self.take_snapshot(save, tensor)
-
-    def _hold_without_cycle(self, save: Save, tensor: Tensor) -> None:
-        """A node that held its own result would keep itself alive."""
-        producer: Node = tensor.grad_fn
-        base = tensor._base
-        if base is not None:
-            save.base = weakref.ref(base)
-        elif self._call is None and (type(tensor) is not Tensor or vars(tensor)):
-            # A custom Function expects its inputs back with their class and attributes.
-            if not isinstance(producer, torch.autograd.function.BackwardCFunction):
-                return
-        save.original = weakref.ref(tensor)
-        save.producer = producer._sequence_nr()
-        save.producer_name = producer.name()
-        save.output_nr = tensor.output_nr
-        if save.hooks is None:
-            save.tensor = tensor.detach()
 
     def take_snapshot(self, save: Save, tensor: Tensor | None) -> None:
         if save.before is None and tensor is not None and memory.has_values(tensor):
@@ -209,7 +201,7 @@ class Recorder(TorchFunctionMode):
 
     def _aim(self, func: Any, position: Any, tensor: Tensor) -> writes.Target:
         key = memory.memory_key(tensor)
-        log = self.open_log(key, tensor, may_go_uncounted=not tensor.requires_grad or _skips_versions(func))
+        log = self.open_log(key, tensor, may_go_uncounted=not tensor.requires_grad or operations.skips_versions(func))
         if log is not None and operations.name_of(func) == "data=":
             for save in log.live_saves():
                 # Plain autograd holds an input itself, and so follows it to its new memory.
@@ -231,7 +223,7 @@ class Recorder(TorchFunctionMode):
     def _note_write(
         self, target: writes.Target, tick: int, func: Any, args: Any, kwargs: Any, saves: list[Save]
     ) -> None:
-        if not (saves or target.key in self.ledger.logs) or not writes.did_write(target, operations.name_of(func)):
+        if not (saves or target.key in self.ledger.logs) or not writes.did_write(target, func):
             return
         base = target.tensor._base
         for save in saves:
@@ -264,40 +256,14 @@ class Recorder(TorchFunctionMode):
         raise error
 
     def note_refusal(self, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Refusal | None:
-        code = code_of(message := str(error))
-        if code is None or not code.is_refused_write or _runs_backward(func):
-            return None
-        self.history.first_error = self.history.first_error or message
-        refusal = Refusal(code, message, None)
-        try:
-            with unobserved():
-                place = capture(sys._getframe())
-                for earlier in self.history.refusals:
-                    if (earlier.used_at or earlier.write.place).key == place.key:  # type: ignore[union-attr]
-                        earlier.count += 1
-                        return earlier
-                targets = operations.targets_of(func, args, kwargs)
-                is_write = kinds[func] is _WRITES or writes_by_keyword(kwargs)
-                if RAISED_AT_LATER_USE in message or not (is_write and targets):
-                    refusal.used_at = place
-                else:
-                    position, tensor = targets[0]
-                    target = writes.target_of(position, tensor, 0, None)
-                    refusal.write = writes.describe(target, next_tick(), func, args, kwargs)
-                    refusal.shape = refusal.write.base and refusal.write.base.shape
-                    base = memory.base_of(tensor)
-                    refusal.is_update = isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.grad is not None)
-                self.history.refusals.append(refusal)
-                scopes.note_names(self.history.names, sys._getframe())
-        except Exception as bug:
-            self.note_bug(bug)
-        return refusal
+        with self.bookkeeping():
+            return refusals.note(self.history, error, func, args, kwargs)
+        return None
 
     def run_backward(self, run: Callable[..., Any], roots: Any, args: Any, kwargs: Any) -> Any:
         self._call = None
-        with self.passes.running(roots, keeps_graph=bool(args[1] if len(args) > 1 else kwargs.get("keep_graph"))):
-            with stacks.with_mode(self):
-                return run(roots, *args, **kwargs)
+        with self.passes.running(roots, keeps_graph=bool(args[1])), stacks.with_mode(self):
+            return run(roots, *args, **kwargs)
 
     def note_unwatched_failure(self, error: RuntimeError, frame: FrameType) -> None:
         self.history.backward_passes += 1
@@ -330,15 +296,25 @@ class Recorder(TorchFunctionMode):
     def place_of(self, node: Node) -> Place | None:
         return next((save.place for save in saves_of(node) if hasattr(save, "place")), None)
 
-    def crossings_to(self, node: Node, boundary: int) -> tuple[Any, ...]:
+    def crossings_to(self, running: Running, node: Node, boundary: int) -> tuple[Any, ...]:
         return ()
 
 
-def _skips_versions(func: Any) -> bool:
-    name = operations.name_of(func)
-    return name == "data=" or name.startswith("_fused_")
+def _hold_without_cycle(save: Save, tensor: Tensor) -> None:
+    """A node that held its own result would keep itself alive, so what may be a result is held detached."""
+    producer: Node = tensor.grad_fn
+    if (base := tensor._base) is not None:
+        save.base = weakref.ref(base)
+    elif save.function is None and _is_dressed(tensor) and not isinstance(producer, BackwardCFunction):
+        return
+    save.original = weakref.ref(tensor)
+    save.producer = producer._sequence_nr()
+    save.producer_name = producer.name()
+    save.output_nr = tensor.output_nr
+    if save.hooks is None:
+        save.tensor = tensor.detach()
 
 
-def _runs_backward(func: Any) -> bool:
-    """An error that passes through these was noted at the operation that raised it."""
-    return func in (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+def _is_dressed(tensor: Tensor) -> bool:
+    """It has a class or attributes of its own, with which a custom Function expects to get its inputs back."""
+    return type(tensor) is not Tensor or bool(vars(tensor))

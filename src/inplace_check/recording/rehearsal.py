@@ -15,14 +15,16 @@ from torch import Tensor
 
 from inplace_check.codes import Code
 from inplace_check.facts import Conflict
-from inplace_check.recording import memory, operations, scopes, stacks, writes
+from inplace_check.recording import memory, operations, scopes, stacks
 from inplace_check.recording.backward import Observer, keeping_graph, tensors_among
 from inplace_check.recording.carriers import Carriers
 from inplace_check.recording.eager import as_python
 from inplace_check.recording.emulation import Emulator
-from inplace_check.recording.events import BackwardPass, Crossing, Refusal, Save, Sighting, Write
+from inplace_check.recording.events import BackwardPass, Crossing, Save, Sighting, Write
 from inplace_check.recording.graphs import Node, current_node
-from inplace_check.recording.ledger import Ledger, WriteLog, next_tick
+from inplace_check.recording.ledger import Ledger, WriteLog
+from inplace_check.recording.origins import Origins
+from inplace_check.recording.passes import Running
 from inplace_check.recording.places import Place, capture, user_frames
 from inplace_check.recording.recorder import Recorder, unpack
 from inplace_check.recording.stale import Cause
@@ -54,9 +56,7 @@ class Rehearsal(Recorder):
         self._unseen = UnseenWrites(self)
         self._carriers = Carriers()
         self._node_places: list[tuple[int, Place]] = []
-        self._origins: dict[int, tuple[weakref.ref[Tensor], Place]] = {}
-        self._last_writes: dict[int, Write] = {}
-        self._tracks_origins = any(conflict.code.is_refused_write for conflict in suspects)
+        self._origins = Origins() if any(conflict.code.is_refused_write for conflict in suspects) else None
         self._tracks_nodes = bool(suspects)
         self._keeps_freed = any(_reuses_graph(conflict) for conflict in suspects)
         self._sightings: dict[Hashable, list[Sighting]] = collections.defaultdict(list)
@@ -68,8 +68,8 @@ class Rehearsal(Recorder):
         super().__enter__()
         self._exit.callback(self._release)
         self._exit.enter_context(as_python())
-        if self._tracks_origins:
-            self._exit.enter_context(replaced(torch.autograd.Function, "apply", self._tracking_apply()))
+        if self._origins:
+            self._exit.enter_context(replaced(torch.autograd.Function, "apply", self._tracking_apply(self._origins)))
         return self
 
     def was_refused(self, tensor: Tensor) -> bool:
@@ -99,31 +99,20 @@ class Rehearsal(Recorder):
         start = stacks.sequence_nr()
         result = super().__torch_function__(func, types, args, kwargs)
         makes_nodes = self._tracks_nodes and stacks.sequence_nr() != start and not self.passes.stack
-        if makes_nodes or self._tracks_origins:
+        if makes_nodes or self._origins:
             place = capture(sys._getframe())
             if makes_nodes:
                 self._node_places.append((start, place))
-            if self._tracks_origins:
-                self._note_origin(func, args, result, place)
+            if self._origins:
+                self._origins.note_call(func, args, kwargs or {}, result, place)
         return result
 
-    def _note_origin(self, func: Any, args: Any, result: Any, place: Place) -> None:
-        name = operations.name_of(func)
-        for tensor in operations.tensors_in(args[0] if name == "requires_grad=" else result):
-            if name.startswith("requires_grad") or (self._origin_of(tensor) is None and not _is_among(tensor, args)):
-                self._origins[id(tensor)] = weakref.ref(tensor), place
-
-    def _origin_of(self, tensor: Tensor | None) -> Place | None:
-        reference, place = self._origins.get(id(tensor), (None, None))
-        return place if reference is not None and reference() is tensor else None
-
-    def _tracking_apply(self) -> Any:
+    def _tracking_apply(self, origins: Origins) -> Any:
         apply = vars(torch.autograd.Function)["apply"].__func__
 
         def apply_and_note(function: Any, *args: Any, **kwargs: Any) -> Any:
             result = apply(function, *self._emulator.substitute(args), **kwargs)
-            for tensor in operations.tensors_in(result):
-                self._origins[id(tensor)] = weakref.ref(tensor), capture(sys._getframe())
+            origins.note_returned(result, capture(sys._getframe()))
             return result
 
         return classmethod(apply_and_note)
@@ -161,14 +150,6 @@ class Rehearsal(Recorder):
     def open_log(self, key: int, tensor: Tensor, *, may_go_uncounted: bool) -> WriteLog | None:
         return super().open_log(key, tensor, may_go_uncounted=True)
 
-    def run_write(self, func: Any, args: Any, kwargs: Any) -> Any:
-        result = super().run_write(func, args, kwargs)
-        for position, tensor in operations.targets_of(func, args, kwargs) if self._tracks_origins else ():
-            with stacks.unobserved():
-                target = writes.target_of(position, tensor, key := memory.memory_key(tensor), None)
-                self._last_writes[key] = writes.describe(target, next_tick(), func, args, kwargs)
-        return result
-
     def log_write(self, log: WriteLog, write: Write, tensor: Tensor) -> None:
         frame = sys._getframe()
         write.counted |= self.was_refused(tensor)
@@ -187,7 +168,10 @@ class Rehearsal(Recorder):
         self.fault_count += 1
         if refusal.count == 1:
             with stacks.unobserved():
-                self._trace_refusal(refusal, func, args, kwargs)
+                tensor = (self._origins or Origins()).trace(refusal, func, args, kwargs)
+                if refusal.used_at is not None and tensor is not None and self.was_refused(tensor):
+                    # Only our emulation of another write made PyTorch object here.
+                    self.history.refusals.remove(refusal)
         self._emulating += 1
         try:
             return self._emulator.perform(refusal, self._run, func, args, kwargs)
@@ -196,31 +180,6 @@ class Rehearsal(Recorder):
 
     def _run(self, func: Any, args: Any, kwargs: Any) -> Any:
         return super().__torch_function__(func, (), args, kwargs)
-
-    def _trace_refusal(self, refusal: Refusal, func: Any, args: Any, kwargs: Any) -> None:
-        if refusal.used_at is None:
-            tensor = operations.targets_of(func, args, kwargs)[0][1]
-        else:
-            views = [tensor for value in args for tensor in operations.tensors_in(value) if tensor._is_view()]
-            written = [view for view in views if memory.memory_key(view) in self._last_writes]
-            if not written:
-                return
-            tensor = written[0]
-            if self.was_refused(tensor):
-                # Only our emulation of another write made PyTorch object here.
-                self.history.refusals.remove(refusal)
-                return
-            refusal.write = self._last_writes[memory.memory_key(tensor)]
-        if refusal.write is not None and refusal.used_at is None:
-            refusal.write.sighting = sighting = scopes.sight(
-                tensor, frames := user_frames(sys._getframe()), name_base=False
-            )
-            # In `x[i] += y` the target is a passing view; what matters is where `x` came from.
-            tensor = scopes.first_alias(sighting, frames, tensor)
-        if refusal.code is Code.LEAF_WRITE:
-            tensor = memory.base_of(tensor)
-        if refusal.code not in (Code.OUT_ARGUMENT, Code.OVERLAPPING_OPERAND):
-            refusal.created_at = self._origin_of(tensor)
 
     def run_backward(self, run: Callable[..., Any], roots: Any, args: Any, kwargs: Any) -> Any:
         if self.passes.stack:
@@ -277,8 +236,7 @@ class Rehearsal(Recorder):
         is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
         return self._node_places[index - 1][1] if index and not is_custom else None
 
-    def crossings_to(self, node: Node, boundary: int) -> tuple[Crossing, ...]:
-        running = self.passes.stack[-1]
+    def crossings_to(self, running: Running, node: Node, boundary: int) -> tuple[Crossing, ...]:
         return self._carriers.crossings(running.walk, running.roots, node, boundary, self.place_of)
 
 
@@ -298,7 +256,3 @@ def _reuses_graph(conflict: Conflict) -> bool:
 
 def _is_about_the_tensor_itself(func: Any) -> bool:
     return operations.name_of(func) in ("grad", "grad=", "is_leaf", "_base")
-
-
-def _is_among(tensor: Tensor, args: Any) -> bool:
-    return any(tensor is argument for argument in args)

@@ -42,7 +42,7 @@ def note_names(names: MutableMapping[Any, str], frame: FrameType) -> None:
     """Add the name of each module, optimizer and leaf tensor, preferring the outermost frame's."""
     for scope in reversed(user_frames(frame)):
         for name, value in itertools.chain(named_values(scope.f_locals), named_values(scope.f_globals)):
-            is_leaf = issubclass(type(value), Tensor) and value.is_leaf
+            is_leaf = issubclass(type(value), Tensor) and memory.node_of(value) is None
             if is_leaf or issubclass(type(value), torch.nn.Module | torch.optim.Optimizer):
                 names.setdefault(value, name)
 
@@ -87,7 +87,7 @@ def look_up(node: ast.AST, frame: FrameType) -> Any:
         case ast.Attribute(value=inner, attr=attribute):
             owner = look_up(inner, frame)
             if isinstance(owner, Tensor):
-                return owner.grad if attribute == "grad" and (owner.is_leaf or owner.retains_grad) else None
+                return owner.grad if attribute == "grad" and (owner.retains_grad or not memory.node_of(owner)) else None
             return _attributes(owner).get(attribute)
         case ast.Subscript(value=inner, slice=index):
             owner, key = look_up(inner, frame), look_up(index, frame)
@@ -149,5 +149,6 @@ def first_alias(sighting: Sighting, frames: list[FrameType], default: Tensor) ->
     """The tensor that the innermost running statement names first."""
     node = syntax.node_at(sighting.aliases[0]) if sighting.aliases else None
     value = look_up(node, frames[0]) if node else None
-    is_alias = isinstance(value, Tensor) and memory.memory_key(value) == memory.memory_key(default)
-    return value if is_alias else default
+    if isinstance(value, Tensor) and memory.memory_key(value) == memory.memory_key(default):
+        return value
+    return default

@@ -56,8 +56,8 @@ def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
-def did_write(target: Target, operation: str) -> bool:
-    return version_of(target.tensor) != target.version or operation == "data=" or operation.startswith("_fused_")
+def did_write(target: Target, function: Any) -> bool:
+    return version_of(target.tensor) != target.version or operations.skips_versions(function)
 
 
 def describe(target: Target, tick: float, function: Any, args: Any, kwargs: Any, logged: int = 0) -> Write:

@@ -63,7 +63,7 @@ def file_source(path: str | os.PathLike[str]) -> Source:
     stamp = (status.st_mtime_ns, status.st_size)
     if absolute not in _files or _files[absolute][0] != stamp:
         with tokenize.open(absolute) as file:
-            file.reconfigure(newline="")
+            file.reconfigure(newline="")  # type: ignore[attr-defined]
             text = file.read()
         origin = Origin("file", _label(absolute), digest(text), absolute)
         _files[absolute] = stamp, Source(origin, text, filename, editable=is_users(absolute))

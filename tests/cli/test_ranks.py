@@ -1,0 +1,69 @@
+"""Two gloo ranks on loopback."""
+
+import json
+import socket
+
+import pytest
+from code_pages import IMPORTS, examples_of
+
+TRAINING = """
+torch.distributed.init_process_group("gloo")
+rank = torch.distributed.get_rank()
+torch.manual_seed(rank)
+model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Sigmoid()))
+optimizer = torch.optim.Adam(model.parameters())
+for step in range(3):
+    y = model(torch.randn(4, 3))
+    if rank == FAULTY_RANK:
+        y += 1
+    y.sum().backward()
+    optimizer.step()
+with open(f"weights{rank}", "w") as file:
+    print([value.tolist() for value in model.state_dict().values()], file=file)
+torch.distributed.destroy_process_group()
+"""
+
+
+@pytest.fixture
+def torchrun(python, tmp_path):
+    def run(program, *launcher):
+        (tmp_path / "train.py").write_text(IMPORTS + program)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        where = ("--master-addr", "127.0.0.1", "--master-port", port)
+        return python("-m", "torch.distributed.run", "--nproc-per-node", 2, *where, *launcher, "train.py")
+
+    return run
+
+
+def test_healthy_job_is_quiet_and_bit_identical(torchrun, tmp_path):
+    program = TRAINING.replace("FAULTY_RANK", "None")
+    assert torchrun(program).returncode == 0
+    plain = [(tmp_path / f"weights{rank}").read_text() for rank in (0, 1)]
+    result = torchrun(program, "-m", "inplace_check")
+    assert result.returncode == 0
+    assert [(tmp_path / f"weights{rank}").read_text() for rank in (0, 1)] == plain
+    assert sorted(line for line in result.stdout.splitlines() if "Gloo" not in line) == [
+        f"[rank {rank}] inplace-check: No in-place fault in 3 backward passes." for rank in (0, 1)
+    ]
+
+
+def test_fault_on_one_rank_is_located_and_the_job_ends(torchrun):
+    result = torchrun(TRAINING.replace("FAULTY_RANK", "1"), "-m", "inplace_check", "--json")
+    assert result.returncode != 0
+    reports = [json.loads(line) for line in result.stdout.splitlines()]
+    (report,) = [report for report in reports if report["findings"]]
+    assert [(each["rank"], each["written_at"][0]["text"].strip()) for each in report["findings"]] == [(1, "y += 1")]
+    assert {fix["safety"] for fix in report["fixes"]} == {"unverified"}
+
+
+def test_buffer_broadcast_between_two_forward_passes(torchrun):
+    failing, mended = examples_of("IP018")
+    result = torchrun(failing, "-m", "inplace_check", "--json")
+    reports = [json.loads(line) for line in result.stdout.splitlines()]
+    assert result.returncode != 0 and reports
+    for report in reports:
+        (finding,) = report["findings"]
+        assert (finding["code"], finding["saved_at"]["line"], finding["written_at"][0]["line"]) == ("IP018", 5, 5)
+        assert "broadcast_buffers=False" in json.dumps(report)
+    assert torchrun(mended, "-m", "inplace_check").returncode == 0
