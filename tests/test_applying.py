@@ -1,7 +1,9 @@
 """The kernel's half of Apply: the two steps of the widget, and the calls of the JupyterLab extension."""
 
 import json
+from pathlib import Path
 
+import nbformat
 import pytest
 from faulty_cells import CHECKED, IMPORT, MODEL, MODULE, TRAIN, WRITES_IN_PLACE
 
@@ -28,7 +30,11 @@ def fail(notebook, *cells):
     notebook.load()
     results = [notebook.run(cell, f"cell-{number}") for number, cell in enumerate(cells)]
     assert [result.success for result in results] == [True] * (len(cells) - 1) + [False]
-    return inplace_check.last_report()
+    report = inplace_check.last_report()
+    # These tests really apply fixes, so a wrong diagnosis must not lead them to the project's own files.
+    paths = [edit.origin.path for fix in report.fixes for edit in fix.edits if edit.origin.path]
+    assert all(Path(path).is_relative_to(notebook.folder) for path in paths)
+    return report
 
 
 def fail_in_a_file(notebook):
@@ -167,3 +173,23 @@ def test_only_an_explicit_request_loads_the_extension(notebook):
     assert "inplace_check" not in notebook.shell.extension_manager.loaded
     ask("watch", on=True)
     assert ask("status", paths=[])["watching"]
+
+
+def test_the_steps_of_the_colab_quick_start_mend_its_example(notebook, replaced):
+    cells = nbformat.read(Path(__file__).parents[1] / "demo_notebooks/colab_quick_start.ipynb", as_version=4).cells
+    install, load, model, checked = (cell.source for cell in cells if cell.cell_type == "code")
+    assert install.startswith("%pip install")
+    click(widget_for(notebook, fail(notebook, load, model, checked)))
+    assert notebook.run(model).success and notebook.run(checked).success
+    assert replaced == [model.replace("out += x", "out = out + x")]
+
+
+def test_the_cell_that_built_the_graph_is_run_again_too(notebook, replaced):
+    forward, backward = "y = x.exp()\ny += 1", "y.sum().backward()"
+    report = fail(notebook, "%inplace_check on\nx = torch.ones(3, requires_grad=True)", forward, backward)
+    widget = click(widget_for(notebook, report))
+    assert notebook.run(forward).success
+    assert widget.outcome["message"] == "Applied. Now run In[3] again."
+    assert notebook.run(backward).success
+    assert replaced == ["y = x.exp()\ny = y + 1"]
+    assert [cell["label"] for cell in ask("apply", report_id=report.id, fix=0)["run"]] == ["In[2]", "In[3]"]

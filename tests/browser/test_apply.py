@@ -30,9 +30,11 @@ def test_apply_and_run_in_the_same_cell_ends_clean_and_undo_restores_the_text(la
     assert lab.evaluate("x.grad.sum().round().item()") == "16.0"
     expect(lab.marks).to_have_count(0)
 
+    lab.select(1)
+    lab.command("notebook:move-cell-up")
     press(lab.notebook, "Undo")
     expect(lab.notebook).to_contain_text("Undone.")
-    assert lab.texts() == [LOAD, CHECKED]
+    assert lab.texts() == [CHECKED, LOAD]
 
 
 def test_a_fix_in_an_earlier_cell_reaches_the_live_model_and_undo_takes_it_back(lab):

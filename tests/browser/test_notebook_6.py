@@ -53,7 +53,7 @@ def test_the_widget_applies_in_two_steps(server, page):
     run(2, 3, 4)
     report = cells.nth(4).locator(".ipc-card")
     press(report, "Apply")
-    expect(report).to_contain_text("Now run In[4] without editing it")
+    expect(report).to_contain_text("Now run In[4] as it is")
     run(2)
     expect(report).to_contain_text("Applied. Now run In[6] again.")
     assert text(2) == MODEL.replace("y *= 2", "y = y * 2")

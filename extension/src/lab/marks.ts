@@ -7,7 +7,7 @@ import { labelOf, placesOf, splitAtSpan, type Place } from "../report";
 import { plain } from "../view/dom";
 import type { Entry } from "./cells";
 import { serverPath } from "./files";
-import type { NotebookReports } from "./reports";
+import { keyOf, type NotebookReports } from "./reports";
 import { digest } from "./text";
 
 interface Mark extends Place {
@@ -26,9 +26,12 @@ const marksField = StateField.define<DecorationSet>({
 
 export function markCells(notebook: NotebookReports): void {
   const marks = marksOf(notebook).filter(({ site }) => site.origin.kind === "cell");
-  const homes = marks.map(({ entry, site }) => notebook.locate(entry, site.origin));
+  const textOf = ({ entry, site }: Mark) => `${keyOf(entry)} ${site.origin.label} ${site.origin.digest}`;
+  const onePerText = new Map(marks.map((mark) => [textOf(mark), mark]));
+  const homes = new Map([...onePerText].map(([text, { entry, site }]) => [text, notebook.locate(entry, site.origin)]));
+  const placed = marks.map((mark) => ({ ...mark, home: homes.get(textOf(mark)) }));
   for (const cell of notebook.panel.content.widgets) {
-    const own = marks.filter((_, index) => homes[index] === cell.model);
+    const own = placed.filter(({ home }) => home === cell.model);
     if (cell.editor) draw(cell.editor as CodeMirrorEditor, own);
     // A cell that has never been scrolled to has no editor yet.
     else if (own.length) void cell.ready.then(() => notebook.touch());

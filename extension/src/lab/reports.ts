@@ -24,7 +24,7 @@ export class NotebookReports {
   readonly changed = new Signal<this, void>(this);
   watching = false;
   /** Applying a fix and running the cell replaces its report, which Undo still needs. */
-  private readonly kept = new Map<string, Entry>();
+  private readonly kept = new Map<string, { entry: Entry; cellId: string }>();
   private readonly fileDigests = new Map<string, string | null>();
   private timer?: number;
   private asking = false;
@@ -38,8 +38,8 @@ export class NotebookReports {
     );
     NotebookActions.executed.connect((_, { notebook, cell }) => {
       if (notebook !== panel.content) return;
-      for (const [key, entry] of this.kept) {
-        if (entry.cell === cell.model && this.appliedFix(entry) === null) this.kept.delete(key);
+      for (const entry of this.keptIn(cell.model as ICodeCellModel)) {
+        if (this.appliedFix(entry) === null) this.kept.delete(keyOf(entry));
       }
       this.touch();
     }, this);
@@ -67,11 +67,12 @@ export class NotebookReports {
   }
 
   keep(entry: Entry): void {
-    this.kept.set(keyOf(entry), entry);
+    this.kept.set(keyOf(entry), { entry, cellId: entry.cell.id });
   }
 
+  /** By id, since moving a cell gives it a new model. */
   keptIn(cell: ICodeCellModel): Entry[] {
-    return [...this.kept.values()].filter((entry) => entry.cell === cell);
+    return [...this.kept.values()].filter(({ cellId }) => cellId === cell.id).map(({ entry }) => ({ ...entry, cell }));
   }
 
   locate(entry: Entry, origin: Origin, edit?: Edit): ICodeCellModel | Refusal {

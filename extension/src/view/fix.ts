@@ -65,8 +65,8 @@ export function fixView(fix: Fix, index: number, host: Host): { node: HTMLElemen
       h("p", {}, ...prose(fix.why)),
       ...fix.edits.map(diff),
       remark("check", fix.verdict),
-      fix.evidence && remark("replay", evidenceText(fix.evidence)),
-      ...fix.on_apply.map((line) => remark("apply", line)),
+      ...(fix.evidence ? evidenceRemarks(fix.evidence, fix.safety) : []),
+      fix.on_apply.length > 0 && remark("apply", fix.on_apply.join(" ")),
       bar.node,
       byHand,
     ),
@@ -74,21 +74,22 @@ export function fixView(fix: Fix, index: number, host: Host): { node: HTMLElemen
   return { node, bar };
 }
 
-function evidenceText(evidence: Evidence): string {
-  const { backward_passes: passes, losses, gradients, variables, largest_difference: difference, seconds } = evidence;
+function evidenceRemarks(evidence: Evidence, safety: Fix["safety"]): (HTMLElement | null)[] {
+  const { losses, gradients, variables, largest_difference: difference, seconds } = evidence;
+  const passes = counted(evidence.backward_passes, "backward pass", "backward passes");
   const amounts = [
     losses && counted(losses, "loss", "losses"),
     gradients && counted(gradients, "gradient"),
     variables && counted(variables, "variable"),
   ];
-  const compared = amounts.filter(Boolean).join(", ");
-  const over = counted(passes, "backward pass", "backward passes");
-  const parts = [
-    compared ? `${compared} over ${over}` : over,
-    compared && typeof difference === "number" && `largest difference ${difference && difference.toExponential(1)}`,
-    seconds && `ran in ${seconds < 1 ? `${Number((seconds * 1000).toPrecision(3))} ms` : `${seconds.toFixed(1)} s`}`,
+  // A same-results verdict is itself the account of what was compared.
+  const compared = safety !== "same-results" && amounts.filter(Boolean).join(", ");
+  const largest = typeof difference === "number" ? `; largest difference ${Number(difference.toPrecision(2))}` : "";
+  const time = seconds && (seconds < 1 ? `${Number((seconds * 1000).toPrecision(3))} ms` : `${seconds.toFixed(1)} s`);
+  return [
+    compared ? remark("replay", `Compared ${compared} over ${passes}${largest}.`) : null,
+    time ? remark("time", `${time} for a replay of ${passes}.`) : null,
   ];
-  return `${parts.filter(Boolean).join("; ")}.`;
 }
 
 function diff(edit: Edit): HTMLElement {

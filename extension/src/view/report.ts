@@ -11,18 +11,18 @@ export class ReportView {
   readonly node: HTMLElement;
   private readonly bars: ControlBar[];
 
-  /** With `only`, that finding is shown alone, and its pictures follow the fixes, which keeps Apply in sight. */
+  /** With `only`, that finding is shown alone. Its pictures and further notes follow the fixes, to keep Apply in sight. */
   constructor(report: Report, host: Host, only?: Finding) {
     const fixes = report.fixes.map((fix, index) => fixView(fix, index, host));
     this.bars = fixes.map(({ bar }) => bar);
     const body = (finding: Finding) =>
       h("div", "ipc-finding-body", explanation(finding, host.jump), ...(only ? [] : pictures(finding, host.jump)));
-    const findings = (only ? [only] : report.findings).map((finding, index) =>
+    const findings = (only ? [{ ...only, notes: only.notes.slice(0, 1) }] : report.findings).map((finding, index) =>
       disclosure("ipc-finding", index === 0, findingTitle(finding), () => body(finding)),
     );
     const figures = only ? pictures(only, host.jump) : [];
     const omitted = `This report leaves out ${counted(report.omitted_findings, "more finding")}, to stay short.`;
-    const notes = report.omitted_findings ? [omitted, ...report.notes] : report.notes;
+    const notes = [...(only?.notes.slice(1) ?? []), ...(report.omitted_findings ? [omitted] : []), ...report.notes];
     this.node = h(
       "section",
       {

@@ -6,8 +6,8 @@ The button records the fix. When the user runs an edited cell, its new text runs
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from inplace_check.notebook import frontend
@@ -26,13 +26,17 @@ _ALIKE = 0.5
 
 @dataclass
 class Swap:
-    """`waiting` holds the cells that still show their old text. `to_run` is None until the fix has been applied."""
+    """`waiting` holds the cells that still show their old text. `to_run` is None until the fix has been applied.
+
+    `ran` holds the digests, as in the report, of the cells that have run since.
+    """
 
     offer: Offer
     index: int
     listener: Listener
     waiting: list[Edit]
     to_run: list[Origin] | None = None
+    ran: set[str] = field(default_factory=set)
 
     def edit_for(self, text: str) -> Edit | None:
         """The new text counts too, since the user may have pasted it."""
@@ -119,14 +123,14 @@ class Swapper:
                 swap.tell("applying", f"{edit.origin.label} failed with the fixed text. Run it again, or use Copy.")
                 return
             swap.waiting.remove(edit)
+        swap.ran.add(edit.origin.digest if edit else digest(text))
         if swap.waiting:
-            swap.tell("applying", f"Now run {_names(swap.waiting)}, to bring the text up to date.")
+            swap.tell("applying", f"Now run {_names(edit.origin for edit in swap.waiting)}, to update the text.")
             return
         if self._swap is swap:
             self._swap = None
-        checked = swap.offer.cells[-1]
-        is_done = digest(edit.before if edit else text) == checked.digest
-        swap.tell("applied", "Applied." if is_done else f"Applied. Now run {checked.label} again.")
+        left = [origin for origin in swap.to_run or () if origin.digest not in swap.ran]
+        swap.tell("applied", f"Applied. Now run {_names(left)} again." if left else "Applied.")
 
     def _give_up(self, swap: Swap, message: str) -> None:
         self._swap = None
@@ -136,11 +140,12 @@ class Swapper:
 
 def _instructions(swap: Swap) -> str:
     checked = swap.offer.cells[-1]
-    earlier = [edit for edit in swap.waiting if edit.origin.digest != checked.digest]
+    involved = {origin.digest: origin for origin in (*(edit.origin for edit in swap.waiting), *swap.offer.cells)}
+    earlier = [origin for origin in involved.values() if origin.digest != checked.digest]
     if earlier:
         return (
-            f"Now run {_names(earlier)} without editing it, and then this cell. "
-            "That puts the new text in, and keeps the objects that the fix can reach, weights included."
+            f"Now run {_names(earlier)} as it is, and then this cell. "
+            "That puts the new text in. Objects that the fix can reach are not built again, so they keep their weights."
         )
     what = "its text is replaced" if swap.waiting else "the file is edited"
     return f"Now run this cell again ({checked.label}). The fixed code runs, and {what}."
@@ -154,8 +159,8 @@ def _running_notice(swap: Swap, edit: Edit | None) -> str:
         done = f"Running this cell with “{title}”. The new text replaces it at the end, so don't type in it until then."
     else:
         done = f"Applied “{title}” to this cell's text and to the live objects. The cell itself was not run again."
-    others = [other for other in swap.waiting if other is not edit]
-    return f"{done} Run {_names(others)} too, to bring its text up to date." if others else done
+    others = [other.origin for other in swap.waiting if other is not edit]
+    return f"{done} Run {_names(others)} too, to update the text there." if others else done
 
 
 def _was_edited(edit: Edit, text: str, running_id: str | None) -> bool:
@@ -164,8 +169,8 @@ def _was_edited(edit: Edit, text: str, running_id: str | None) -> bool:
     return difflib.SequenceMatcher(None, edit.before.splitlines(), text.splitlines()).ratio() >= _ALIKE
 
 
-def _names(edits: list[Edit]) -> str:
-    return " and ".join(edit.origin.label for edit in edits)
+def _names(cells: Iterable[Origin]) -> str:
+    return ", then ".join(origin.label for origin in cells)
 
 
 def _notice(message: str) -> None:

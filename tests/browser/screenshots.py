@@ -1,0 +1,57 @@
+"""Takes the README's screenshots from a real run: `make screenshots`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from browser import servers
+from browser.lab import Lab
+from playwright.sync_api import expect
+
+SETUP = "import torch\nfrom torch import nn\n%load_ext inplace_check"
+MODEL = """\
+class Recurrent(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.cell = nn.Linear(width, width)
+
+    def forward(self, x, steps=3):
+        h = torch.zeros(steps + 1, *x.shape)
+        h[0] = x
+        for t in range(steps):
+            h[t + 1] = torch.tanh(self.cell(h[t]))
+        return h
+
+model = Recurrent(4)"""
+TRAIN = "%%inplace_check\nloss = model(torch.randn(2, 4)).square().mean()\nloss.backward()"
+
+
+def take(lab, folder):
+    lab.open([SETUP, MODEL, TRAIN])
+    lab.command("application:toggle-left-area")
+    lab.run(0, 1, 2)
+    expect(lab.report.get_by_role("button", name="Apply", exact=True)).to_be_visible()
+    lab.report.screenshot(path=folder / "report.png")
+
+    lab.page.set_viewport_size({"width": 1400, "height": 1100})
+    lab.show_sidebar()
+    lab.page.evaluate("jupyterapp.shell._hsplitPanel.setRelativeSizes([0, 0.69, 0.31])")
+    lab.sidebar.locator(".ipc-place[data-role=written]").click()
+    lab.page.keyboard.press("Home")
+    lab.page.mouse.move(0, 0)
+    expect(lab.marks).to_have_count(2)
+    lab.page.screenshot(path=folder / "sidebar.png")
+
+
+def main(folder):
+    with (
+        tempfile.TemporaryDirectory() as home,
+        servers.serving(servers.LAB, Path(home)) as server,
+        servers.chromium() as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1200, "height": 2200}, device_scale_factor=1.5)
+        take(Lab(server, page), folder)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
