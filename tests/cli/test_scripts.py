@@ -73,7 +73,7 @@ def test_unproven_fix_needs_unsafe_fixes(command, tmp_path):
 def test_file_that_changed_during_the_run_is_refused(command, tmp_path):
     text = FAULTY.replace("y = w", "with open(__file__, 'a') as file: file.write('# typed meanwhile\\n')\ny = w")
     (tmp_path / "train.py").write_text(text)
-    result = command("--fix", "train.py")
+    result = command("--fix", "--unsafe-fixes", "train.py")
     assert result.returncode == 2 and "changed during the run" in result.stderr
     assert (tmp_path / "train.py").read_text() == text + "# typed meanwhile\n"
 

@@ -89,7 +89,7 @@ def _needed_label(conflict: Conflict) -> str:
 def _wrote_nothing(group: Group) -> bool:
     """An empty mask, for one."""
     use, base = group.example.use, _base(group)
-    return group.example.overlap is False and base is not None and use.access.view == base
+    return group.example.overlap is False and bool(base and use.access.view and _size(use.access.view) >= _size(base))
 
 
 def _size(geometry: Geometry) -> int:

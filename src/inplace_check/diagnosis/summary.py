@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from inplace_check.codes import Code
 from inplace_check.messages import chain_of, is_in_place_error
 from inplace_check.report import Report
 
@@ -45,7 +44,7 @@ def without_findings(report: Report, run: Run) -> Report:
 
 def with_findings(report: Report, run: Run, replay_notes: Sequence[str]) -> Report:
     history = run.recorder.history
-    is_silent = history.first_error is None and all(Code(finding.code).is_silent for finding in report.findings)
+    is_silent = history.first_error is None
     total = len(report.findings) + report.omitted_findings
     summary = report.findings[0].headline
     if total > 1:

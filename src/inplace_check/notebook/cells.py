@@ -23,6 +23,8 @@ from inplace_check.sources.text import Source
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+# What IPython, ipykernel and Colab call a cell's code.
+_CELL_FILENAME = re.compile(r"ipython-input-|ipykernel_\w+[/\\]\d+\.py$")
 _TIMED_LINE = re.compile(r"\s*(?:[\w., ]+=\s*)?%time\s+")
 # For each compiled line: the line of the cell, and how far its columns are shifted.
 LineMap = dict[int, tuple[int, int]]
@@ -78,7 +80,7 @@ class Cells:
 
     def _map(self, filename: str) -> tuple[Source, LineMap] | None:
         entry = linecache.cache.get(filename, ())
-        if len(entry) != 4 or entry[1] is not None:
+        if len(entry) != 4 or (not _CELL_FILENAME.search(filename) and os.path.exists(filename)):
             return None
         compiled = _normal("".join(entry[2]))
         for cell in reversed(self._cells):
@@ -86,8 +88,6 @@ class Cells:
             is_body = "%%" in cell.text and _normal(cell.text).endswith(compiled)
             if is_body or (_may_be(cell.text, compiled) and cell.compiled_text == compiled):
                 return cell.source, _line_map(compiled.split("\n"), cell.source.python_lines)
-        if os.path.exists(filename):
-            return None
         source = Source(Origin("cell", "an earlier cell", digest(compiled)), compiled, filename, editable=False)
         return source, _line_map(compiled.split("\n"), source.python_lines)
 

@@ -13,7 +13,7 @@ from inplace_check.sources.ownership import Owner, owners
 Instruction = tuple[CodeType, int]
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
-_USER, _TORCH = Owner.USER, Owner.TORCH
+_USER, _TORCH, _SHELL = Owner.USER, Owner.TORCH, Owner.SHELL
 _new = tuple.__new__
 
 
@@ -42,6 +42,8 @@ def capture(frame: FrameType | None) -> Place:
             frames.append((code, frame.f_lasti))
             if code.co_name == "<module>":
                 break
+        elif owner is _SHELL:
+            break
         elif code is _MODULE_CALL:
             outermost_call = frame
             innermost_call = innermost_call or frame
@@ -71,7 +73,7 @@ def running_optimizer(frame: FrameType | None) -> Any:
 def user_frames(frame: FrameType | None) -> list[FrameType]:
     """The frames that `capture` notes, in the same order."""
     frames = []
-    while frame is not None:
+    while frame is not None and owners[frame.f_code.co_filename] is not _SHELL:
         if owners[frame.f_code.co_filename] is _USER:
             frames.append(frame)
             if frame.f_code.co_name == "<module>":

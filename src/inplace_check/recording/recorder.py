@@ -272,9 +272,9 @@ class Recorder(TorchFunctionMode):
     def check_content(self, save: Save) -> Tensor:
         tensor = save.tensor
         try:
-            node = current_node()
-            # Batch norm saves its running statistics, and goes on updating them in healthy code.
-            is_statistic = node is not None and "BatchNorm" in node.name() and tensor.dim() == 1
+            # In training, batch norm saves its running statistics but never reads them back.
+            in_training = getattr(current_node(), "_saved_training", False)
+            is_statistic = in_training and tensor.dim() == 1 and not tensor.requires_grad
             if save.before and not is_statistic and memory.has_values(tensor) and not save.before.matches(tensor):
                 return self.use_changed(save, tensor, "content")
         except Exception as bug:

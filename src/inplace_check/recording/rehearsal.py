@@ -166,7 +166,9 @@ class Rehearsal(Recorder):
         if refusal is None or self._emulating >= _EMULATION_DEPTH:
             raise error
         self.fault_count += 1
-        if refusal.count == 1:
+        # How often a replay meets it says only how far the replay went.
+        is_new, refusal.count = refusal.count == 1, 1
+        if is_new:
             with stacks.unobserved():
                 tensor = (self._origins or Origins()).trace(refusal, func, args, kwargs)
                 if refusal.used_at is not None and tensor is not None and self.was_refused(tensor):

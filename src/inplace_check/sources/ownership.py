@@ -34,6 +34,8 @@ class Owner(IntEnum):
     USER = 1
     TORCH = 2
     PACKAGE = 3
+    # Whatever lies beyond a shell's frame started the cell, and is no part of it.
+    SHELL = 4
 
 
 class _Owners(dict[str, Owner]):
@@ -56,6 +58,8 @@ def _find_owner(filename: str) -> Owner:
     if is_ours(filename):
         return Owner.PLUMBING
     path = filename.replace(os.sep, "/")
+    if path.endswith("/IPython/core/interactiveshell.py"):
+        return Owner.SHELL
     for folder in _INSTALL_FOLDERS:
         if folder in path:
             inside = path.rpartition(folder)[2]

@@ -1,0 +1,1 @@
+"""`make bench`: what watching costs, as ratios within one run."""

@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+import argparse
+import platform
+
+import torch
+
+from benchmarks import overhead, scaling
+from benchmarks.shell import isolated
+
+PARTS = {
+    "time": overhead.time_table,
+    "memory": overhead.memory_table,
+    "load": overhead.load_line,
+    "scaling": scaling.table,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("part", nargs="?", choices=list(PARTS))
+    parser.add_argument("--only", default="", help="rows whose name holds this text")
+    given = parser.parse_args()
+    torch.set_num_threads(1)
+    print(f"PyTorch {torch.__version__}, Python {platform.python_version()}, {platform.machine()}, one thread")
+    for name, part in PARTS.items():
+        if given.part in (None, name):
+            print(flush=True)
+            isolated(part, given.only)
+
+
+if __name__ == "__main__":
+    main()
