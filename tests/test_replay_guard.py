@@ -53,6 +53,7 @@ DISCARDED = {
         "import io; from tqdm import tqdm; bar = tqdm(total=3, mininterval=0, file=open('bar.txt', 'w'))",
         "for _ in tqdm(range(3)): bar.update()",
     ),
+    "finalizer": ("class Run:\n def __del__(self): print('bye'); torch.save(1, 'old.pt')", "run = Run()"),
     "thread pool": (
         "from concurrent.futures import ThreadPoolExecutor; pool = ThreadPoolExecutor()",
         "pool.submit(torch.save, 1, 'old.pt').result(); assert list(pool.map(abs, [-1])) == [1]",

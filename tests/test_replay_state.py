@@ -239,3 +239,19 @@ def test_preserved_keeps_the_graph_and_restores_gradients(capsys):
     assert weight.grad is None
     assert namespace["loss"].requires_grad
     assert capsys.readouterr().out == ""
+
+
+def test_a_library_first_imported_by_a_replay_stays_imported():
+    cells = Cells()
+    cells.run("from sys import modules; import xml; tables = vars(xml); modules.pop('xml.sax', None)")
+    cells.replay("import xml.sax")
+    assert cells.value("modules['xml.sax'] is xml.sax")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("memory", [0, 2**30])
+def test_restores_gpu_tensors_and_random_state(memory):
+    cells = Cells()
+    cells.run("w = torch.ones(5000, device='cuda', requires_grad=True); state = torch.cuda.get_rng_state()")
+    cells.replay("(w * torch.rand_like(w)).sum().backward(); w.data -= w.grad", memory=memory)
+    assert cells.value("w.eq(1).all() and w.grad is None and torch.cuda.get_rng_state().equal(state)")

@@ -47,7 +47,7 @@ def test_a_right_rewrite_has_the_same_results_and_says_what_was_compared(cells):
     assert verdict.safety == "same-results"
     assert (evidence.backward_passes, evidence.losses, evidence.gradients, evidence.largest_difference) == (3, 3, 12, 0)
     assert evidence.seconds > 0
-    assert verdict.reason.startswith("3 losses, 12 gradients and ")
+    assert "3 losses, 12 gradients and 8 variables match exactly over 3 backward passes" in verdict.reason
 
 
 @pytest.mark.parametrize("predicts", [None, "Something differs."])
@@ -280,6 +280,13 @@ def test_past_the_memory_budget_the_flag_is_named(cells):
     verdict = cells.judge(*OUT_OF_PLACE)
     assert verdict.safety == "unverified"
     assert "--replay-memory" in verdict.reason
+
+
+def test_running_out_of_memory_rejects_nothing(cells):
+    cells.fail(RESIDUAL)
+    verdict = cells.judge("h += x", "h = h + x; torch.ones(2**60, dtype=torch.int8)")
+    assert verdict.safety == "unverified"
+    assert "ran out of memory" in verdict.reason
 
 
 def test_an_edit_that_raises_or_is_no_python_is_rejected(cells):

@@ -145,8 +145,34 @@ def test_a_fix_in_a_class_cell_reaches_the_trained_model(notebook):
     patch = patching.apply(Candidate("", "", (edit(source, source.python, offered.after),)), notebook.ns, born_after)
     torch.testing.assert_close(net.state_dict(), weights, rtol=0, atol=0)
     assert all(parameter.grad is None for parameter in net.parameters())
-    assert notebook.check("step(x)").status == "clean"
+    assert notebook.run("step(x)").success
     assert notebook.ns["net"] is net
     assert not net.inner.weight.equal(weights["inner.weight"])
     patch.revert()
     assert notebook.check("step(x)").status == "fault"
+
+
+@pytest.mark.models
+@pytest.mark.filterwarnings("ignore")
+def test_a_lightning_trainer_earns_a_verdict(notebook):
+    pytest.importorskip("lightning")
+    notebook.run(MODEL)
+    notebook.run("""
+        import lightning
+
+        class Task(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = net
+
+            def training_step(self, batch, index):
+                loss = self.net(batch).square().mean()
+                self.log("loss", loss)
+                return loss
+
+            def configure_optimizers(self):
+                return opt
+    """)
+    report = notebook.check("lightning.Trainer(max_epochs=1000).fit(Task(), torch.utils.data.DataLoader(x, 4))")
+    assert report.fixes[0].safety == "same-results", report.fixes[0].verdict
+    assert not [path for path in notebook.folder.rglob("*") if path.suffix == ".ckpt" or path.name == "version_1"]

@@ -25,7 +25,7 @@ def describe(
 ) -> tuple[str, ...]:
     """`checked` is the cell that the user will run again anyway."""
     objects = Reachable(namespace)
-    lines = []
+    lines: list[str] = []
     for source in candidate.sources:
         if checked is None or source.original.origin.digest != checked.origin.digest:
             lines.extend(_about_source(source, candidate, objects))
@@ -49,7 +49,7 @@ def _about_source(source: Source, candidate: Candidate, objects: Reachable) -> I
         if source.origin.kind == "file":
             yield f"Restart the kernel afterwards: this part of {label} runs only when it is imported."
         else:
-            yield f"Run {label} again afterwards: the edit takes effect only then. Whatever that cell builds starts afresh."
+            yield f"Run {label} again afterwards: the edit takes effect only then. What it builds starts afresh."
     elif instances := [
         objects.path(value) for kind, values in objects.by_type() if kind.__name__ in built for value in values
     ]:

@@ -39,7 +39,7 @@ def sequence_number(node: Any) -> int:
 def same_view_of(base: torch.Tensor, view: torch.Tensor) -> torch.Tensor:
     """`view`, taken again from `base`, which is laid out like its own base. It refuses the same writes."""
     origin = torch._C._autograd._get_creation_meta(view)
-    offset = view.storage_offset() - view._base.storage_offset() + base.storage_offset()  # type: ignore[union-attr,operator]
+    offset = view.storage_offset() - view._base.storage_offset() + base.storage_offset()  # type: ignore[union-attr]
     again = base.as_strided(view.shape, view.stride(), offset)
     if again._base is not None:
         torch._C._autograd._set_creation_meta(again, origin)

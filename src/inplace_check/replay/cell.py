@@ -39,7 +39,7 @@ class CellReplay:
         loop = asyncio.new_event_loop() if any(part.co_flags & inspect.CO_COROUTINE for part in parts) else None
 
         def job() -> Any:
-            value = None
+            value: Any = None
             with contextlib.closing(loop) if loop else contextlib.nullcontext():
                 for part in parts:
                     value = eval(part, self.namespace)

@@ -33,7 +33,7 @@ _guards: list[Guard] = []
 
 
 class Guard:
-    """Installed for as long as `stack` is open, and in force while `overrides.active`.
+    """Installed for as long as `stack` is open, and in force inside `enforced`.
 
     `refuse` is called with what the code was about to do, and must raise.
     """
@@ -53,8 +53,8 @@ class Guard:
         self._shield_handles(objects)
 
     @contextlib.contextmanager
-    def lifted(self) -> Iterator[None]:
-        was, self.overrides.active = self.overrides.active, False
+    def enforced(self, active: bool = True) -> Iterator[None]:
+        was, self.overrides.active = self.overrides.active, active
         try:
             yield
         finally:
@@ -109,7 +109,7 @@ class Guard:
         for stream in {id(stream): stream for stream in consoles if hasattr(stream, "__dict__")}.values():
             self._silence(stream)
         for stream in objects.of_type(io.IOBase):
-            with contextlib.suppress(ValueError):  # A closed or detached file.
+            with contextlib.suppress(ValueError, OSError):  # A closed or detached file.
                 self._shield(stream)
         for waiting in objects.of_type(queue.Queue):
             for method in ("put", "get"):
@@ -146,7 +146,7 @@ class Guard:
         if isinstance(file, int) or kwargs.get("opener") or not set(mode) & set("wax"):
             return original(file, mode, *args, **kwargs)
         self._unwritten.add(_absolute(file))
-        with self.lifted(), tempfile.TemporaryFile() as scratch:
+        with self.enforced(False), tempfile.TemporaryFile() as scratch:
             stream = original(os.dup(scratch.fileno()), mode, *args, **kwargs)
         self._scratch.add(stream)
         return stream
@@ -157,7 +157,7 @@ class Guard:
     def _save(self, position: int, keyword: str, original: Any, /, *args: Any, **kwargs: Any) -> None:
         file = args[position] if position < len(args) else kwargs[keyword]
         if isinstance(file, io.BytesIO):
-            with self.lifted():
+            with self.enforced(False):
                 original(*args, **kwargs)
         elif isinstance(file, str | os.PathLike):
             self._unwritten.add(_absolute(file))

@@ -16,6 +16,7 @@ import numpy as np
 Contents = tuple[list[Any] | None, list[Any]]
 """The keys, where there are any, and the values."""
 
+_BUILTINS = (list, collections.OrderedDict, dict, collections.deque)
 _FUNCTION_PARTS = ["__defaults__", "__kwdefaults__"]
 
 
@@ -36,13 +37,13 @@ class Holder:
 
     def restore(self) -> None:
         keys, values = self.kind.read(self.target)
-        if not (_identical(values, self.values) and _identical(keys or [], self.keys or [])):
+        if not _identical(values, self.values) or (keys and not _identical(keys, self.keys or [])):
             self.kind.write(self.target, self.keys, self.values)
 
     def substitute(self, replacements: dict[int, Any]) -> None:
         """Swaps the values whose ids are keys of `replacements`. Sets keep theirs, which are found by identity."""
-        keys, values = self.kind.read(self.target)
-        if self.kind is not SET and not replacements.keys().isdisjoint(map(id, values)):
+        if self.kind is not SET and not replacements.keys().isdisjoint(map(id, self.values)):
+            keys, values = self.kind.read(self.target)
             self.kind.write(self.target, keys, [replacements.get(id(value), value) for value in values])
 
 
@@ -52,7 +53,8 @@ def _identical(ours: list[Any], theirs: list[Any]) -> bool:
 
 def _builtin_of(target: Any) -> Any:
     """The built-in class, whose methods bypass whatever a subclass checks, logs or forbids."""
-    return next(kind for kind in (collections.OrderedDict, dict, list, collections.deque) if isinstance(target, kind))
+    kind = type(target)
+    return kind if kind in _BUILTINS else next(builtin for builtin in _BUILTINS if issubclass(kind, builtin))
 
 
 def _read_dict(target: dict[Any, Any]) -> Contents:

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import gc
 import io
+import itertools
 import logging
 import re
 import sys
@@ -81,7 +82,7 @@ class Reachable:
         # These come last, so that a parameter's path goes through its model.
         self._optimizers: collections.deque[Any] = collections.deque()
         self._users_names = {namespace.get("__name__"), "__main__", *self.modules}
-        with internals.unwatched():
+        with internals.unwatched(), collector_paused():
             for roots in (self._globals(), self._other_roots(extra_roots)):
                 for root in roots:
                     self._find(root, None, None)
@@ -113,12 +114,13 @@ class Reachable:
     def substitute(self, replacements: dict[int, Any]) -> None:
         """Puts each replacement wherever the object with its id is held. Tuples on the way are built anew."""
         replacements = dict(replacements)
-        pending = self.of_type(tuple) if replacements else []
+        pending, outdated = self.of_type(tuple) if replacements else [], []
         while stale := [value for value in pending if not replacements.keys().isdisjoint(map(id, value))]:
             stale_ids = set(map(id, stale))
             pending = [value for value in pending if id(value) not in stale_ids]
             replacements.update(dict.fromkeys(stale_ids, _PENDING))
-        for value in self.of_type(tuple):
+            outdated += stale
+        for value in outdated:
             _rebuilt(value, replacements)
         for holder in self.holders if replacements else ():
             holder.substitute(replacements)
@@ -153,23 +155,25 @@ class Reachable:
         holder = Holder(target, kind)
         self.holders.append(holder)
         if not ATOMS.issuperset(map(type, holder.values)):
-            entries = list(zip(holder.keys or range(len(holder.values)), holder.values, strict=True))
+            entries: Iterable[tuple[Any, Any]] = zip(holder.keys or itertools.count(), holder.values, strict=False)
             if target is self.namespace:
                 # The shell's `_` and `_3` come last, so that paths use the user's own names.
-                entries.sort(key=lambda entry: str(entry[0]).startswith("_"))
+                entries = sorted(entries, key=lambda entry: str(entry[0]).startswith("_"))
             for key, value in entries:
                 self._find(value, target, key)
         if holder.keys and not ATOMS.issuperset(map(type, holder.keys)):
             self._find_all(holder.keys, target)
 
     def _visit(self, value: Any) -> None:
-        kind = type(value)
-        if issubclass(kind, type) and value.__module__ in self._users_names:
+        kind: Any = type(value)
+        if kind is list or (kind is dict and not self._is_librarys_table(value)):
+            self._hold(value, holders.SEQUENCE if kind is list else holders.DICT)
+        elif issubclass(kind, type) and value.__module__ in self._users_names:
             self._hold(value, holders.CLASS)
             self._find_all(value.__bases__, value)
         elif issubclass(kind, internals.WorkerIterator):
             self._find_all(internals.sources_of_batches(value), value)
-        elif not _is_opaque(kind):
+        elif kind is not dict and not _is_opaque(kind):
             self._visit_contents(value, kind)
             if kind.__module__ in self._users_names:
                 self._find(kind, value, None)
@@ -179,7 +183,12 @@ class Reachable:
                 self._attribute_tables.add(id(attributes))
                 self._find(attributes, value, None)
 
-    def _visit_contents(self, value: Any, kind: type) -> None:
+    def _is_librarys_table(self, value: Any) -> bool:
+        """Imports made during a replay last, so the tables that record them are left alone."""
+        is_globals = "__loader__" in value and id(value) not in self._attribute_tables
+        return is_globals or value is sys.modules
+
+    def _visit_contents(self, value: Any, kind: Any) -> None:
         if issubclass(kind, dict):
             self._hold(value, holders.DICT)
         elif issubclass(kind, list | collections.deque):
@@ -205,6 +214,18 @@ class Reachable:
             self._find_all((*value.parameters(), *value.buffers()), value)
         elif _has_native_fields(kind):
             self._find_all(gc.get_referents(value), value)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A walk makes many lasting objects, and the cycle collector would scan them all again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:

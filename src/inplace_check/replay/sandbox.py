@@ -43,11 +43,8 @@ class Stage:
     effect: str | None = None
 
     def run(self, job: Callable[[], Any]) -> None:
-        self.guard.overrides.active = True
-        try:
+        with self.guard.enforced():
             self.tracer.run(job)
-        finally:
-            self.guard.overrides.active = False
 
     def import_module(self, execute: Callable[..., None], loader: SourceFileLoader, module: Any) -> None:
         """A library's first import can take seconds. It is neither traced nor timed, and never cut off."""
@@ -63,7 +60,7 @@ class Stage:
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:
         """For our own work in the middle of the replay."""
-        with self.tracer.paused(), self.guard.lifted(), internals.unwatched():
+        with self.tracer.paused(), self.guard.enforced(False), internals.unwatched():
             yield
 
 
@@ -79,6 +76,7 @@ class Sandbox:
 
         self.objects = Reachable(namespace, tick=tick)
         self._snapshot = Snapshot(self.objects, Vault(memory_bytes // 2, tick))
+        self.storage_ids = self._snapshot.storage_ids
         self.memory_left = memory_bytes - memory_bytes // 2 + self._snapshot.vault.memory_left
 
     @contextlib.contextmanager
@@ -96,7 +94,6 @@ class Sandbox:
                 refuse("write a file")
 
         with _interrupts_held(tracer), contextlib.ExitStack() as stack:
-            stack.callback(self._snapshot.restore)
             stack.enter_context(process_state_kept())
             # On an accelerator, backward would otherwise run the user's hooks on a thread with no guard.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
@@ -104,10 +101,16 @@ class Sandbox:
             tracer.builtins = frozenset(effects.REFUSED_BUILTINS)
             tracer.on_builtin, tracer.on_call = stage.guard.on_builtin_call, on_call
             stage.guard.overrides.replace(SourceFileLoader, "exec_module", stage.import_module)
+            stack.callback(self._restore, stage.guard)
             self._clear_gradients()
             stand_ins = {**stage.guard.overrides.stand_ins, **tensor_stand_ins(self.objects, born_after)}
             self.objects.substitute(ObjectStandIns(self.objects, stand_ins, refuse).found)
             yield stage
+
+    def _restore(self, guard: Guard) -> None:
+        """Restoring drops the replay's objects, whose finalizers are the user's code too."""
+        with guard.enforced():
+            self._snapshot.restore()
 
     def _clear_gradients(self) -> None:
         with internals.unwatched():
@@ -130,9 +133,8 @@ def preserved(namespace: dict[str, Any], extra_roots: Iterable[Any] = ()) -> Ite
         stack.callback(snapshot.restore)
         stack.enter_context(process_state_kept())
         guard = Guard(objects, refuse, stack)
-        stack.callback(setattr, guard.overrides, "active", False)
-        guard.overrides.active = True
-        yield
+        with guard.enforced():
+            yield
     except Stop as stop:
         raise Unreplayable(f"The code was about to {stop}.") from None
     finally:

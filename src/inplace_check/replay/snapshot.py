@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from inplace_check.recording import internals
-from inplace_check.replay.reachable import Reachable, attributes_of
+from inplace_check.replay.reachable import Reachable, attributes_of, collector_paused
 from inplace_check.replay.tensors import TensorState, keep_arrays, keep_storages
 from inplace_check.replay.vault import Vault
 
@@ -24,10 +24,10 @@ class Snapshot:
     def __init__(self, objects: Reachable, vault: Vault) -> None:
         self.objects = objects
         self.vault = vault
-        with internals.unwatched():
+        with internals.unwatched(), collector_paused():
             tensors = objects.of_type(torch.Tensor)
             states = [TensorState(tensor) for tensor in tensors]
-            keep_storages(states, vault)
+            self.storage_ids = keep_storages(states, vault)
             self._restorers: list[_Restorer] = [
                 *_classes_and_tables(objects),
                 *(holder.restore for holder in objects.holders),

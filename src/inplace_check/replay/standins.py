@@ -15,7 +15,7 @@ import torch
 
 from inplace_check.recording import internals
 from inplace_check.replay.leftovers import is_leftover
-from inplace_check.replay.reachable import Reachable, is_machinery
+from inplace_check.replay.reachable import Reachable, collector_paused, is_machinery
 from inplace_check.replay.tensors import has_history
 from inplace_check.sources.registry import is_users
 
@@ -28,7 +28,7 @@ def tensor_stand_ins(objects: Reachable, born_after: int) -> dict[int, torch.Ten
     Views are taken again too, because a view cannot be detached from a history that it gains.
     """
     stand_ins: dict[int, torch.Tensor] = {}
-    with internals.unwatched(), torch.enable_grad():
+    with internals.unwatched(), torch.enable_grad(), collector_paused():
         tensors = objects.of_type(torch.Tensor)
         for tensor in sorted(tensors, key=lambda tensor: internals.base_of(tensor) is not None):
             stand_in = _tensor_stand_in(tensor, stand_ins, born_after)
@@ -42,7 +42,8 @@ def tensor_stand_ins(objects: Reachable, born_after: int) -> dict[int, torch.Ten
 def _tensor_stand_in(tensor: torch.Tensor, stand_ins: dict[int, torch.Tensor], born_after: int) -> torch.Tensor:
     base = internals.base_of(tensor)
     is_leaf = not has_history(tensor)
-    if is_leaf and (base is None or tensor.requires_grad):
+    can_gain_history = tensor.is_floating_point() or tensor.is_complex()
+    if is_leaf and (base is None or tensor.requires_grad or not can_gain_history):
         return tensor
     if base is not None:
         new_base = stand_ins.get(id(base), base)
@@ -112,7 +113,7 @@ class ObjectStandIns:
         frame, code = generator.gi_frame, generator.gi_code
         if frame is None:
             return generator
-        variables = {name: self._of(value) for name, value in frame.f_locals.items()}
+        variables: dict[str | None, Any] = {name: self._of(value) for name, value in frame.f_locals.items()}
         names = inspect.getargs(code)
         needed = {*names.args, *code.co_freevars, names.varargs, names.varkw} - {None}
         if not needed <= variables.keys():

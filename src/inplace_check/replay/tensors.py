@@ -80,10 +80,12 @@ class TensorState:
             self.tensor.resize_as_sparse_(self.data).copy_(self.data)
 
 
-def keep_storages(states: Iterable[TensorState], vault: Vault) -> None:
+def keep_storages(states: Iterable[TensorState], vault: Vault) -> set[int]:
+    """Returns the ids of the storages."""
     storages = {id(state.storage): state.storage for state in states if state.storage is not None}
     for storage in storages.values():
         vault.keep(functools.partial(_bytes_of, storage, storage.nbytes()))
+    return set(storages)
 
 
 def keep_arrays(arrays: Iterable[np.ndarray], vault: Vault) -> list[Callable[[], None]]:

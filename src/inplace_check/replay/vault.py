@@ -19,7 +19,6 @@ _CHUNK_BYTES = 2**24
 class Vault:
     def __init__(self, memory_bytes: int, tick: Callable[[], None]) -> None:
         self.memory_left = memory_bytes
-        self.total_bytes = 0
         self._tick = tick
         self._copies: list[tuple[Callable[[], torch.Tensor], int, torch.Tensor | int]] = []
         self._file: IO[bytes] | None = None
@@ -27,7 +26,6 @@ class Vault:
     def keep(self, read: Callable[[], torch.Tensor]) -> None:
         """`read` gives the live memory as a flat tensor of bytes."""
         live = read()
-        self.total_bytes += len(live)
         if len(live) <= self.memory_left:
             self.memory_left -= len(live)
             self._copies.append((read, len(live), live.to("cpu", copy=True)))

@@ -172,19 +172,21 @@ def _is_noise(ours: Value, theirs: Value, gradients: list[tuple[Leaf, Value]]) -
 def _compare_variables(comparison: Comparison, trial: Trial, reference: Trial) -> None:
     """Variables that only the edited code has are its own helpers, and don't count."""
     gaps: dict[tuple[int, int], float] = {}
+    compared = set()
     noise = {difference.name for difference in comparison.differences if difference.match is Match.NEARLY}
     for path, expected, found in _pairs(trial, reference, comparison.allowances):
         gap = math.inf
+        compared.add(expected.root)
         if found is not None and not _lost_history(expected, found, reference, comparison.allowances):
             pair = id(found.value), id(expected.value)
             if pair not in gaps:
                 gaps[pair] = distance(found.value, expected.value, skip_unset=expected.role == "tensor")
-                comparison.variables += 1
             gap = gaps[pair]
         match = match_at(gap, expected.value.dtype)
         if expected.role == "gradient" and path.removesuffix(".grad") in noise:
             match = min(match, Match.NEARLY)
         comparison.note(expected.role, path, gap, match, is_temporary=expected.is_temporary and found is not None)
+    comparison.variables = len(compared)
     roots = {variable.root for variable in reference.variables.values()}
     for path, extra in trial.variables.items():
         if path not in reference.variables and extra.root in roots and _is_gained(path, extra, reference, comparison):

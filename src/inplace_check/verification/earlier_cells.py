@@ -10,6 +10,7 @@ from inplace_check.patching.changes import Change
 from inplace_check.replay.runnable import Runnable
 from inplace_check.sources import registry
 from inplace_check.sources.text import Source
+from inplace_check.verification.reference import calls_of
 
 _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Lambda
 
@@ -25,7 +26,7 @@ def cells_for_edits(not_run: Sequence[Change], runnable: Runnable) -> tuple[Sour
 
 def cells_for_fresh_state(conflicts: Sequence[Conflict], runnable: Runnable) -> tuple[Source, ...]:
     """Cells that made what the code reads. The failed run may have changed it so that the fault is gone."""
-    calls = [each.call for conflict in conflicts for each in (*conflict.saves, *conflict.writes)]
+    calls = [call for conflict in conflicts for call in calls_of(conflict)]
     sources = {*runnable.cells, *(span.source for call in calls for span in call.frames[-2:])}
     trees = [source.tree for source in sources if source.tree and source.origin.kind == "cell"]
     read = {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}

@@ -42,6 +42,8 @@ class Hearing:
         is_settled = ends_alike and not self._reference.has_silent_fault and self._comparison.match is Match.SAME
         if not is_settled and (diagnoses := self._recorded.diagnoses):
             return Verdict(None, sentences.STILL_FAULTY, tuple(diagnosis.conflict for diagnosis in diagnoses))
+        if plain.ending.is_out_of_memory or expected.ending.is_out_of_memory:
+            return Verdict("unverified", sentences.MACHINE_FULL)
         if plain.ending.kind == "error" and not ends_alike:
             return Verdict(None, sentences.raises(plain.ending))
         if doubt := self._doubt_about_the_runs():

@@ -69,7 +69,7 @@ class Reference:
 
     @cached_property
     def allowances(self) -> Allowances:
-        calls = [call for conflict in self.conflicts for call in (*_calls(conflict), *conflict.needed_at)]
+        calls = [call for conflict in self.conflicts for call in (*calls_of(conflict), *conflict.needed_at)]
         sources = {*self.runnable.cells, *(span.source for call in calls for span in call.frames)}
         return Allowances(
             scratch_shapes={conflict.shape for conflict in self.conflicts if conflict.code is Code.LEAF_WRITE},
@@ -95,7 +95,7 @@ class Reference:
         return self._run(runnable=self.runnable, suspects=self._suspects, fill_empty=self._fill_empty, **fields)
 
 
-def _calls(conflict: Conflict) -> list[Call]:
+def calls_of(conflict: Conflict) -> list[Call]:
     return [*(save.call for save in conflict.saves), *(write.call for write in conflict.writes)]
 
 
@@ -108,7 +108,7 @@ def _is_among(live: Conflict, replayed: Sequence[Conflict]) -> bool:
     saves, writes = places((save.call for save in live.saves), 1), places((write.call for write in live.writes), 1)
     if saves:
         return bool(saves & places((save.call for conflict in replayed for save in conflict.saves), None))
-    return not writes or bool(writes & places((call for conflict in replayed for call in _calls(conflict)), None))
+    return not writes or bool(writes & places((call for conflict in replayed for call in calls_of(conflict)), None))
 
 
 def _loop_names(source: Source) -> set[str]:

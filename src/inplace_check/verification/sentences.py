@@ -18,6 +18,7 @@ OUT_OF_MEMORY = (
     "The comparison needs copies of the overwritten tensors, and they do not fit in the replay's memory budget. "
     f"`{MEMORY_FLAG} MB` raises it."
 )
+MACHINE_FULL = "The replay ran out of memory: it keeps what the failed run left, as well as its own tensors."
 NOT_A_NUMBER = "The loss is NaN with or without this edit, so there is nothing to compare."
 STILL_FAULTY = "The edited code still has an in-place fault."
 FIRST_FORWARD_DIFFERS = "The edit changes the very first loss."
@@ -94,11 +95,11 @@ def nearly(comparison: Comparison) -> str:
 def same(comparison: Comparison, reference: Trial, budget: Budget) -> str:
     parts = [(comparison.losses, "loss"), (comparison.gradients, "gradient"), (comparison.variables, "variable")]
     counts = [_count(count, noun) for count, noun in parts if count]
-    things = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "The results"
+    things = " and ".join(filter(None, [", ".join(counts[:-1]), *counts[-1:]])) or "the results"
     first = "the first " if reference.ending.kind == "bounded" else ""
     span = f" over {first}{_count(comparison.passes, 'backward pass')}" if comparison.passes else ""
     closeness = f"to within {comparison.largest_gap:.0e}" if comparison.largest_gap else "exactly"
-    sentence = f"{things} match what your code means to compute, {closeness}{span and ',' + span}."
+    sentence = f"Compared with your own code, made to run past the error: {things} match {closeness}{span}."
     return " ".join(filter(None, [sentence, cut_short(reference.ending, budget)]))
 
 

@@ -38,6 +38,10 @@ class Ending:
     kind: Literal["completed", "bounded", "effect", "error", "out of time"]
     detail: str = ""
 
+    @property
+    def is_out_of_memory(self) -> bool:
+        return "MemoryError" in self.detail.partition(":")[0] or "can't allocate memory" in self.detail
+
 
 @dataclass(frozen=True)
 class Leaf:
@@ -101,7 +105,7 @@ class _Run:
 
     def __init__(self, sandbox: Sandbox, stage: Stage, plan: Plan) -> None:
         self.trial = Trial()
-        self._objects, self._stage, self._plan = sandbox.objects, stage, plan
+        self._sandbox, self._objects, self._stage, self._plan = sandbox, sandbox.objects, stage, plan
         self._names: dict[int, str] = {}
         self._rehearsal = (
             None if plan.plain else TrialRehearsal(self, suspects=plan.suspects, copy_bytes=sandbox.memory_left)
@@ -169,7 +173,7 @@ class _Run:
 
     def _keep_variables(self, *scopes: dict[str, Any]) -> None:
         with self._stage.aside():
-            self.trial.variables = variables_of((self._objects.namespace, *scopes), self._objects, self._rehearsal)
+            self.trial.variables = variables_of((self._objects.namespace, *scopes), self._sandbox, self._rehearsal)
             # Reentrant checkpointing reaches leaves that the outer graph does not show.
             for parameter in self._objects.of_type(torch.nn.Parameter):
                 if grad_of(parameter) is not None:

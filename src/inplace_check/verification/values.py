@@ -102,7 +102,8 @@ def _of_tensor(tensor: torch.Tensor) -> Value:
         return Value(shape, dtype, tensor.to("cpu", copy=True))
     sums, largest = [], 0.0
     for chunk in tensor.reshape(-1).split(_CHUNK):
-        chunk = chunk.to("cpu", torch.promote_types(chunk.dtype, torch.float64))
+        least = torch.float64 if chunk.dtype in (torch.int32, torch.int64) else torch.float32
+        chunk = chunk.to("cpu", torch.promote_types(chunk.dtype, least))
         blocks = torch.nn.functional.pad(chunk, (0, -len(chunk) % _BLOCK)) if len(chunk) % _BLOCK else chunk
         sums.append(blocks.view(-1, _BLOCK) @ _weights().to(chunk.dtype))
         largest = max(largest, _largest(chunk))
@@ -112,6 +113,8 @@ def _of_tensor(tensor: torch.Tensor) -> Value:
 def _largest(numbers: torch.Tensor) -> float:
     if not numbers.numel() or numbers.dtype == torch.bool:
         return 0.0
+    if numbers.is_floating_point() and math.isfinite(largest := max(abs(float(end)) for end in numbers.aminmax())):
+        return largest
     return float(numbers.abs().nan_to_num(0, 0).max())
 
 

@@ -15,7 +15,8 @@ import torch
 
 from inplace_check.recording.rehearsal import Rehearsal
 from inplace_check.replay import holders
-from inplace_check.replay.reachable import Reachable, attributes_of, grad_of, is_machinery, tidy_path
+from inplace_check.replay.reachable import attributes_of, grad_of, is_machinery, tidy_path
+from inplace_check.replay.sandbox import Sandbox
 from inplace_check.replay.tensors import has_history, storage_of
 from inplace_check.verification.values import Value, value_of
 
@@ -43,15 +44,15 @@ class Variable:
 
 
 def variables_of(
-    scopes: Iterable[dict[str, Any]], objects: Reachable, rehearsal: Rehearsal | None
+    scopes: Iterable[dict[str, Any]], sandbox: Sandbox, rehearsal: Rehearsal | None
 ) -> dict[str, Variable]:
     """`scopes` are the namespace, then the locals of the functions that are still running."""
-    reader = _Reader(objects, rehearsal)
+    reader = _Reader(sandbox, rehearsal)
     for scope in scopes:
         for name, thing in list(scope.items()):
             if name not in _SHELL_NAMES and not (name.startswith("_") and _is_shells(name)):
                 reader.read(name, thing)
-    for name, module in objects.modules.items():
+    for name, module in sandbox.objects.modules.items():
         reader.read(name, module, {key: thing for key, thing in vars(module).items() if not key.startswith("__")})
     if pyro := sys.modules.get("pyro"):
         reader.read("pyro.get_param_store()", dict(pyro.get_param_store().named_parameters()))
@@ -63,12 +64,12 @@ def _is_shells(name: str) -> bool:
 
 
 class _Reader:
-    def __init__(self, objects: Reachable, rehearsal: Rehearsal | None) -> None:
+    def __init__(self, sandbox: Sandbox, rehearsal: Rehearsal | None) -> None:
         self._rehearsal = rehearsal
         self.found: dict[str, Variable] = {}
-        self._objects = objects
+        self._objects = sandbox.objects
         self._values: dict[int, tuple[Any, Value | None]] = {}
-        self._old_memory = {id(storage_of(tensor)) for tensor in objects.of_type(torch.Tensor)}
+        self._old_memory = sandbox.storage_ids
 
     def read(self, root: str, thing: Any, attributes: dict[str, Any] | None = None) -> None:
         """Each variable is walked by itself, so that what it leads to never hides under another's name."""
