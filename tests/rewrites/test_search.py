@@ -93,7 +93,7 @@ def test_an_installed_package_is_mended_at_the_users_call(notebook, monkeypatch)
     monkeypatch.syspath_prepend(notebook.folder / "site-packages")
     notebook.run("from vendor import shift\nw = torch.randn(3, requires_grad=True)")
     report = notebook.check("p = w.exp()\nshift(p, 1).sum().backward()")
-    assert "shift(p.clone(), 1)" in text_of(report.fixes[0])
+    assert any("shift(p.clone(), 1)" in text_of(fix) for fix in report.fixes)
     assert {edit.origin.kind for fix in report.fixes for edit in fix.edits} == {"cell"}
 
 
@@ -140,3 +140,44 @@ def test_every_code_has_advice(code):
 
 def test_advice_uses_the_users_names():
     assert "`gates`" in advise(Conflict(Code.MULTI_OUTPUT_VIEW, "gates"))[0]
+
+
+def test_a_fix_that_changes_nothing_comes_before_one_that_spares_a_variable(notebook):
+    first, second = notebook.check("""
+        def share_right(probs):
+            guess = probs.detach()
+            guess.round_()
+            return guess.mean()
+
+        probs = torch.randn(4, requires_grad=True).sigmoid()
+        loss = probs.sum() + share_right(probs)
+        loss.backward()
+    """).fixes
+    assert (first.safety, second.safety) == ("same-results", "changes-behavior")
+    assert "guess = guess.round()" in text_of(second)
+
+
+def test_a_write_that_nothing_reads_can_wait(notebook):
+    notebook.run("""
+        class Net(nn.Linear):
+            def forward(self, x):
+                hidden = []
+                self.activation.register_forward_hook(lambda layer, inputs, output: hidden.append(output))
+                return nn.Sequential(self.activation, nn.Flatten(0))(super().forward(x) * 1).sum(), tuple(hidden)
+
+        net = Net(3, 3)
+        net.activation = nn.Sigmoid()
+    """)
+    report = notebook.check("loss, hidden = net(torch.ones(2, 3))\nhidden[0][:, 0] = 0\nloss.backward()\n")
+    assert text_of(report.fixes[0]).endswith("loss.backward()\nhidden[0][:, 0] = 0\n")
+
+
+def test_a_layer_that_lives_only_inside_a_function_loses_its_flag(notebook):
+    notebook.run("""
+        def train():
+            net = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.LeakyReLU(0.1, True))
+            net(torch.ones(3)).sum().backward()
+    """)
+    (fix,) = notebook.check("train()").fixes
+    assert fix.safety == "same-results"
+    assert "nn.LeakyReLU(0.1))" in text_of(fix)

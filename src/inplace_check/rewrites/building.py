@@ -92,7 +92,7 @@ def called(node: ast.AST, *methods: str) -> str:
 
 
 def then_call(node: ast.AST, method: str) -> list[Splice]:
-    return replace(node, called(node, method))
+    return [] if syntax.callee(node) == method else replace(node, called(node, method))
 
 
 def _right_operand(statement: ast.AugAssign) -> Any:

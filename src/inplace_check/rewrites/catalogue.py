@@ -7,6 +7,7 @@ from inplace_check.rewrites.rules import (
     copy_at_save,
     copy_before_write,
     copy_leaf,
+    copy_results,
     copy_source,
     copy_weights,
     delay_step,
@@ -34,6 +35,7 @@ from inplace_check.rewrites.rules import (
     step_after_backward,
     stop_buffer_broadcast,
     store_back,
+    take_turns,
     update_under_no_grad,
 )
 
@@ -60,6 +62,7 @@ MODULES = (
     leave_inference_mode,
     stop_buffer_broadcast,
     copy_at_save,
+    copy_results,
     delay_write,
     copy_weights,
     step_after_backward,
@@ -68,6 +71,7 @@ MODULES = (
     detach_shared,
     restrict_backward,
     delay_step,
+    take_turns,
     detach_state,
     detach_constant,
     recompute,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import inspect
+import sys
+from pathlib import Path
 
 from torch import nn
 
@@ -18,17 +19,26 @@ from inplace_check.sources.text import Source
 Flags = dict[ast.Call, ast.keyword | ast.expr]
 
 
+def layer_kinds(write: Write) -> list[type[nn.Module]]:
+    """The class of the `inplace=True` layer that made the write. Of a layer that is gone, the operation tells it."""
+    call = write.facts.call
+    if isinstance(call.module, nn.Module):
+        return [type(call.module)] if vars(call.module).get("inplace") else []
+    operation = call.operation.replace("_", "")
+    return [kind for name, kind in vars(nn).items() if call.library and name.lower() == operation]
+
+
 class Constructors:
-    def __init__(self, layer: nn.Module, write: Write, live: Live) -> None:
-        self._layer = layer
+    def __init__(self, kind: type[nn.Module], write: Write, live: Live) -> None:
+        self._kind = kind
+        self._layer = write.facts.call.module
         self._live = live
         self._places = {id(child): (owner, name) for owner in live.modules for name, child in owner.named_children()}
         self._flags: Flags = {}
-        running = [span.source for span in write.facts.call.frames]
-        for source in self._sources(running):
-            if type(layer).__name__ in source.text and (tree := syntax.tree_of(source)):
-                calls = (call for call in syntax.find(tree, ast.Call) if syntax.callee(call) == type(layer).__name__)
-                self._flags |= {call: flag for call in calls if (flag := flag_in(call, type(layer)))}
+        for source in _sources([span.source for span in write.facts.call.frames]):
+            if kind.__name__ in source.text and (tree := syntax.tree_of(source)):
+                calls = (call for call in syntax.find(tree, ast.Call) if syntax.callee(call) == kind.__name__)
+                self._flags |= {call: flag for call in calls if (flag := flag_in(call, kind))}
 
     def closure(self) -> tuple[Flags, list[tuple[nn.Module, ast.Call]]]:
         """The lines that may have built the layer, and all layers that these lines may have built.
@@ -36,23 +46,13 @@ class Constructors:
         The edited notebook, run from the top, must give the same model as the live one with its flags switched off.
         So where a layer may come from either of two lines, both lines are edited or neither is.
         """
-        alike = [m for m in self._live.modules if type(m) is type(self._layer) and vars(m).get("inplace")]
-        layers = {id(layer): (layer, self._possible(layer)) for layer in (self._layer, *alike)}
-        calls = dict.fromkeys(layers[id(self._layer)][1])
-        while more := [c for _, own in layers.values() if calls.keys() & set(own) for c in own if c not in calls]:
+        alike = [m for m in (self._layer, *self._live.modules) if type(m) is self._kind and vars(m).get("inplace")]
+        layers = [(layer, self._possible(layer)) for layer in alike]
+        calls = dict.fromkeys(self._possible(self._layer))
+        while more := [c for _, own in layers if calls.keys() & set(own) for c in own if c not in calls]:
             calls |= dict.fromkeys(more)
-        built = [(layer, own[0]) for layer, own in layers.values() if own and own[0] in calls]
+        built = [(layer, own[0]) for layer, own in layers if own and own[0] in calls]
         return {call: self._flags[call] for call in calls}, built
-
-    def _sources(self, running: list[Source]) -> list[Source]:
-        """Cells, and the user's files that define a model or anything that a cell has imported."""
-        found = [*registry.known_sources()]
-        for value in (*map(type, self._live.modules), *self._live.definitions()):
-            with contextlib.suppress(TypeError, OSError):
-                if (path := inspect.getfile(value)).endswith(".py") and registry.is_users(path):
-                    found.append(registry.file_source(path))
-        latest = {source.original.text: source for source in (*found, *running)}
-        return [source for source in latest.values() if source.editable]
 
     def _possible(self, layer: nn.Module) -> list[ast.Call]:
         owner, name = self._places.get(id(layer), (None, ""))
@@ -70,6 +70,31 @@ class Constructors:
         while id(layer) in self._places and (layer := self._places[id(layer)][0]) not in owners:
             owners.append(layer)
         return owners
+
+
+def _sources(running: list[Source]) -> list[Source]:
+    """The cells, and the user's files that are loaded or that a running file imports."""
+    paths = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
+    paths += [path for source in running for path in _imported_by(source)]
+    files: dict[str, Source] = {}
+    for path in paths:
+        if isinstance(path, str) and path.endswith(".py") and path not in files and registry.is_users(path):
+            with contextlib.suppress(OSError, SyntaxError, UnicodeError):
+                files[path] = registry.file_source(path)
+    latest = {source.original.text: source for source in (*registry.known_sources(), *files.values(), *running)}
+    return [source for source in latest.values() if source.editable]
+
+
+def _imported_by(source: Source) -> list[str]:
+    """A script's modules are unloaded between its replays."""
+    tree = syntax.tree_of(source) if source.origin.path else None
+    if tree is None:
+        return []
+    names = [alias.name for node in syntax.find(tree, ast.Import) for alias in node.names]
+    for node in syntax.find(tree, ast.ImportFrom):
+        names += [node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)]
+    folder = Path(source.origin.path or "").parent
+    return [f"{folder.joinpath(*name.split('.'))}.py" for name in names]
 
 
 def _may_be(call: ast.Call, owner: nn.Module | None, name: str, classes: set[str]) -> bool:

@@ -129,17 +129,32 @@ def gradient_calls(node: ast.AST) -> list[ast.Call]:
     return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) in ("backward", "grad")]
 
 
-def unrolled(block: Sequence[ast.stmt]) -> list[ast.stmt]:
-    """A block's statements. One that trains, such as an inner loop, stands as the statements inside it."""
+def unrolled(block: Sequence[ast.stmt], *, wholly: bool = False) -> list[ast.stmt]:
+    """A block's statements. One that trains, such as an inner loop, stands as those inside it; `wholly`, all do."""
     found: list[ast.stmt] = []
     for statement in block:
         inner = [child for child in syntax.children(statement) if isinstance(child, ast.stmt)]
-        trains = inner and not isinstance(statement, syntax.Function | ast.ClassDef) and backward_calls(statement)
-        found += unrolled(inner) if trains else [statement]
+        is_block = inner and not isinstance(statement, syntax.Function | ast.ClassDef)
+        if is_block and (wholly or backward_calls(statement)):
+            found += [*_head(statement), *unrolled(inner, wholly=wholly)]
+        else:
+            found.append(statement)
     return found
 
 
-def preceding(statement: ast.stmt) -> list[ast.stmt]:
+def _head(loop: ast.AST) -> list[ast.stmt]:
+    """The head of a `for` loop, as an assignment inside it."""
+    if isinstance(loop, ast.For) and "_head" not in vars(loop):
+        head = vars(loop)["_head"] = ast.copy_location(ast.Assign([loop.target], loop.iter), loop)
+        vars(head)["_parent"] = loop
+    return [vars(loop)["_head"]] if isinstance(loop, ast.For) else []
+
+
+def is_head(statement: ast.stmt) -> bool:
+    return statement in _head(syntax.parent(statement) or statement)
+
+
+def preceding(statement: ast.stmt, *, wholly: bool = False) -> list[ast.stmt]:
     """What comes before a statement in its source, latest first, out to the enclosing functions and the top."""
     found: list[ast.stmt] = []
     hidden: set[str] = set()
@@ -148,8 +163,8 @@ def preceding(statement: ast.stmt) -> list[ast.stmt]:
             hidden |= {*syntax.parameters(outer), *(name for inner in outer.body for name in rebound_in(inner))}
         if isinstance(outer, ast.stmt):
             block = syntax.block_of(outer)
-            earlier = reversed(unrolled(block[: block.index(outer)]))
-            found += (other for other in earlier if not (hidden and set_in(other) and set_in(other) <= hidden))
+            earlier = [*_head(syntax.parent(outer) or outer), *unrolled(block[: block.index(outer)], wholly=wholly)]
+            found += (other for other in earlier[::-1] if not (hidden and set_in(other) and set_in(other) <= hidden))
     return found
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-import math
 import re
 from collections.abc import Sequence
 
 from inplace_check.rewrites import syntax
 from inplace_check.rewrites.splices import Splice
 
-_LAST = 1e9
+# The order of insertions at one place: what ends the statement before, new statements, indentation, and the rest.
+_AFTER, _BEFORE, _INDENT, _LAST = -3e9, -2e9, -1e9, 1e9
 
 
 class Unfit(Exception):
@@ -88,10 +88,10 @@ def insert_before(statement: ast.stmt, code: str) -> list[Splice]:
     source, at, indent = syntax.source_of(statement), syntax.start(statement), indent_of(statement)
     if _starts_line(statement):
         at = _line_start(statement)
-        return [Splice(source, at, at, _indented(code, indent) + "\n", -math.inf)]
+        return [Splice(source, at, at, _indented(code, indent) + "\n", _BEFORE)]
     if _is_simple(code):
-        return [Splice(source, at, at, code + "; ", -math.inf)]
-    return [*_own_lines(statement), Splice(source, at, at, f"{_indented(code, indent).lstrip()}\n{indent}", -math.inf)]
+        return [Splice(source, at, at, code + "; ", _BEFORE)]
+    return [*_own_lines(statement), Splice(source, at, at, f"{_indented(code, indent).lstrip()}\n{indent}", _BEFORE)]
 
 
 def insert_after(statement: ast.stmt, code: str) -> list[Splice]:
@@ -102,6 +102,8 @@ def insert_after(statement: ast.stmt, code: str) -> list[Splice]:
     if _ends_line(statement):
         at += len(_after(statement))
     # Where a block and its last statement end together, what belongs inside the block comes first.
+    if not shares_line and at < len(source.python):
+        return [Splice(source, at + 1, at + 1, _indented(code, indent) + "\n", _AFTER - len(indent))]
     added = Splice(source, at, at, "\n" + _indented(code, indent), _LAST - len(indent))
     return [*(_own_lines(statement) if shares_line else []), added]
 
@@ -130,10 +132,10 @@ def wrap(statements: Sequence[ast.stmt], header: str) -> list[Splice]:
             code_of(statement)
         lines = range(first.lineno, (last.end_lineno or last.lineno) + 1)
         starts = [syntax.offset(first, line, 0) for line in lines if source.python_lines[line - 1].strip()]
-        deeper = [Splice(source, at + len(indent), at + len(indent), step, -_LAST) for at in starts[:1]]
-        deeper += [Splice(source, at, at, step, -_LAST) for at in starts[1:]]
+        deeper = [Splice(source, at + len(indent), at + len(indent), step, _INDENT) for at in starts[:1]]
+        deeper += [Splice(source, at, at, step, _INDENT) for at in starts[1:]]
         return [*insert_before(first, header), *deeper]
     if len(statements) > 1:
         raise Unfit("The statements share lines with others.")
     at = syntax.start(first)
-    return [*_own_lines(first), Splice(source, at, at, f"{header}\n{indent}{step}", -_LAST)]
+    return [*_own_lines(first), Splice(source, at, at, f"{header}\n{indent}{step}", _INDENT)]

@@ -126,11 +126,6 @@ class Live:
         optimizers = (v for v in self._namespace.values() if issubclass(type(v), torch.optim.Optimizer))
         return any(id(tensor) in parameters_of(optimizer) for optimizer in optimizers)
 
-    def definitions(self) -> list[Any]:
-        """The functions, classes and Python modules among the user's variables."""
-        kinds = (type, type(sys), type(path_to))
-        return [value for value in self._namespace.values() if issubclass(type(value), kinds)]
-
     @cached_property
     def modules(self) -> list[nn.Module]:
         """Every module that the user's variables lead to."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from inplace_check.codes import Code
+from inplace_check.facts import Conflict
 from inplace_check.rewrites.catalogue import RULES
 from inplace_check.rewrites.layout import Unfit
 from inplace_check.rewrites.rule import Change, Family, Fault, Rank, Rule, family_of
@@ -36,8 +37,12 @@ class Plan:
 
     lead: int
     rank: Rank
-    changes: tuple[Change, ...]
+    answers: tuple[tuple[Conflict, tuple[Change, ...]], ...]
     is_complete: bool
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(change for _, changes in self.answers for change in changes)
 
     @property
     def splices(self) -> list[Splice]:
@@ -61,6 +66,7 @@ def plans_for(faults: Sequence[Fault]) -> Iterator[Plan]:
 
 
 def _combine(lead: int, rank: Rank, menus: Iterable[tuple[Fault, list[Option]]]) -> Plan:
+    answers = []
     changes: list[Change] = []
     splices: set[Splice] = set()
     rewritten: set[ast.AST] = set()
@@ -71,13 +77,15 @@ def _combine(lead: int, rank: Rank, menus: Iterable[tuple[Fault, list[Option]]])
         for option in menu:
             new = {splice for change in option.changes for splice in change.splices} - splices
             if not any(one.collides(other) for one in new for other in splices):
-                changes += option.changes if new else ()
+                if new:
+                    answers.append((fault.conflict, option.changes))
+                    changes += option.changes
                 splices |= new
                 rewritten |= option.rewritten
                 break
         else:
             is_complete = False
-    return Plan(lead, rank, tuple(changes), is_complete)
+    return Plan(lead, rank, tuple(answers), is_complete)
 
 
 def _is_mended(write: Write, fault: Fault, rewritten: set[ast.AST], changes: list[Change]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from inplace_check.facts import Candidate, Conflict
@@ -12,7 +12,7 @@ from inplace_check.rewrites import splices
 from inplace_check.rewrites.live import Live
 from inplace_check.rewrites.plans import Plan, plans_for
 from inplace_check.rewrites.rule import Change, Fault, Rank
-from inplace_check.sources.text import Source
+from inplace_check.sources.text import Source, Span
 from inplace_check.verification.verdict import Verdict
 
 MAX_OFFERS = 3
@@ -32,7 +32,7 @@ def find_fixes(
     offers: list[Offer] = []
     leads: set[int] = set()
     for plan in search.plans(conflicts):
-        if search.replays_left <= 0 or (offers and plan.rank == Rank.LAST):
+        if search.replays_left <= 0 or (plan.rank == Rank.LAST and not all(v.only_leftovers for _, v in offers)):
             break
         if plan.lead in leads or (offers and _has_leftovers(plan) and offers[0][1].only_leftovers):
             continue
@@ -46,7 +46,7 @@ def find_fixes(
         is_settled = offer[1].safety != "changes-behavior" and not _has_rival(plan)
         if is_settled or len(offers) == MAX_OFFERS:
             break
-    return sorted(offers, key=lambda offer: offer[1].safety == "unverified")
+    return sorted(offers, key=lambda offer: (offer[1].safety == "unverified", offer[1].only_leftovers))
 
 
 def _has_rival(plan: Plan) -> bool:
@@ -119,16 +119,23 @@ class _Search:
         left = frozenset(map(_identity, verdict.remaining))
         if not left or len(draft.met) == MAX_ROUNDS or any(left >= earlier for earlier in draft.met):
             return None
+        helpful = tuple(answer for answer in plan.answers if _identity(answer[0]) not in left)
+        if 0 < len(helpful) < len(plan.answers):
+            return self.pursue(so_far, replace(plan, answers=helpful, is_complete=False), conflicts)
         further = itertools.islice(self.plans(verdict.remaining), TRIES_PER_ROUND)
         return next(filter(None, (self.pursue(draft, plan, verdict.remaining) for plan in further)), None)
 
 
 def _identity(conflict: Conflict) -> tuple[Any, ...]:
     """Recognises a conflict after edits have moved its lines."""
-    saves = {(save.node, span.text) for save in conflict.saves if (span := save.operand or save.call.span)}
+    saves = {(save.node, _uncopied(span)) for save in conflict.saves if (span := save.operand or save.call.span)}
     writes = [write.call.span if not saves else write.target or write.call.span for write in conflict.writes[:1]]
     carriers = frozenset(carrier.name for carrier in conflict.carriers)
-    return conflict.code, frozenset(saves), carriers, *(span.text for span in writes if span)
+    return conflict.code, frozenset(saves), carriers, *(_uncopied(span) for span in writes if span)
+
+
+def _uncopied(span: Span) -> str:
+    return span.text.replace(".clone()", "")
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:

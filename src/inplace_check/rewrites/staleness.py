@@ -18,6 +18,7 @@ class Crossing:
 
     The boundary is a step in the same round (`order`), the start of the loop (`invariant`), or the step of the
     round before (`carried`). `names` are the variables that cross it, and `spoiled` the statements that saved.
+    `is_state`: what is carried is a memory of earlier rounds, and not just the next round's forward pass made early.
     """
 
     kind: Literal["order", "invariant", "carried"]
@@ -27,7 +28,7 @@ class Crossing:
     new: Sequence[ast.stmt]
     names: set[str]
     spoiled: Sequence[ast.stmt]
-    is_recurrent: bool = False
+    is_state: bool = False
 
     @property
     def stale(self) -> list[ast.stmt]:
@@ -115,9 +116,12 @@ def _carried(repeat: Round, fault: Fault) -> Crossing | None:
     crossing = _cross("carried", repeat.backward, before[cut], within + before, len(within) + cut, fault)
     if crossing is None:
         return None
-    names = set(crossing.stale_names)
-    _, one_round_earlier = flow.feeding(names, before[cut:] + before[:cut])
-    return dataclasses.replace(crossing, is_recurrent=bool(names & one_round_earlier))
+    _, at_top = flow.feeding(training.loss_inputs(repeat.backward), within)
+    carried = {name for name in at_top if any(map(fault.saves_in, flow.feeding({name}, before)[0]))}
+    is_recurrent = bool(carried & flow.feeding(carried, before)[1])
+    first_values, _ = flow.feeding(carried, flow.preceding(repeat.loop))
+    is_made_early = any(_calls_saver(statement, crossing, fault) for statement in first_values)
+    return dataclasses.replace(crossing, is_state=is_recurrent or not is_made_early)
 
 
 def _cross(
@@ -140,15 +144,19 @@ def _cross(
 
 def has_fresh_path(crossing: Crossing, fault: Fault) -> bool:
     """Whether the loss also calls anew what made an old value, as PPO calls its policy. Old values are then data."""
-    frames = (node for conflict in fault.conflicts for save in conflict.saves for node in syntax.frames_of(save.call))
-    savers = {syntax.spelling(n.func) for n in frames if isinstance(n, ast.Call) and _is_in(n, crossing.spoiled)}
-    fresh = [node for part in (*crossing.new, crossing.backward) for node in flow.differentiable(part)]
-    calls = [node for node in fresh if isinstance(node, ast.Call)]
-    if any(syntax.spelling(call.func) in savers and not training.is_torch_function(call, fault.live) for call in calls):
-        return True
+    if any(_calls_saver(part, crossing, fault) for part in (*crossing.new, crossing.backward)):
+        return not any(flow.gradient_calls(statement) for statement in crossing.stale)
     owner = training.owner_of(syntax.statement_of(crossing.backward), fault)
     used = set().union(*(fault.live.parameters_used(statement) for statement in crossing.old))
     return bool(owner and owner.parameters and used and not used & owner.parameters)
+
+
+def _calls_saver(code: ast.AST, crossing: Crossing, fault: Fault) -> bool:
+    """Whether the code calls a model or function that the old statements called, and that saved."""
+    frames = (node for conflict in fault.conflicts for save in conflict.saves for node in syntax.frames_of(save.call))
+    savers = {syntax.spelling(n.func) for n in frames if isinstance(n, ast.Call) and _is_in(n, crossing.spoiled)}
+    calls = (node for node in flow.differentiable(code) if isinstance(node, ast.Call))
+    return any(syntax.spelling(c.func) in savers and not training.is_torch_function(c, fault.live) for c in calls)
 
 
 def _is_in(node: ast.AST, statements: Sequence[ast.stmt]) -> bool:

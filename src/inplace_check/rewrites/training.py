@@ -122,7 +122,9 @@ def _owner(held: ast.expr, objects: Live, *, is_module: bool = False) -> Owner:
     parameters = live.parameters_of(value)
     has_frozen = len(parameters) < len(live.tensors_of(value))
     module = name if is_module or isinstance(value, torch.nn.Module) else None
-    for spelled, other in objects.names_in_reach(held) if parameters and not module else ():
+    # A loop's variable names another optimizer in each round, though we see only the last.
+    is_fixed = not any(flow.rebound_in(loop) & flow.variables_in(held) for loop in syntax.loops_round(held))
+    for spelled, other in objects.names_in_reach(held) if parameters and is_fixed and not module else ():
         if issubclass(type(other), torch.nn.Module) and live.parameters_of(other) == parameters:
             module, has_frozen = spelled, len(parameters) < len(live.tensors_of(other))
             break
@@ -175,5 +177,5 @@ def loss_inputs(backward: ast.AST) -> set[str]:
 
 
 def makers(backward: ast.Call) -> list[ast.stmt]:
-    """The statements that make the loss."""
-    return flow.feeding(loss_inputs(backward), flow.preceding(syntax.statement_of(backward)))[0]
+    """The simple statements that make the loss."""
+    return flow.feeding(loss_inputs(backward), flow.preceding(syntax.statement_of(backward), wholly=True))[0]

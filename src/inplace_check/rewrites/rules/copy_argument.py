@@ -24,7 +24,7 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
         aliases = [*aliases_in(write.facts.call, call), write.target]
         written = [argument for argument in given if any(a and syntax.is_within(a, argument) for a in aliases)]
         # An argument that is computed on the spot has no name for the replay to see.
-        if not written and len(given) == 1 and not write.facts.updates_parameter:
+        if not written and len(given) == 1 and not syntax.is_variable(given[0]) and not write.facts.updates_parameter:
             written = given
     if written := [argument for argument in written if not isinstance(argument, ast.Starred)]:
         name = syntax.spelling(written[0])

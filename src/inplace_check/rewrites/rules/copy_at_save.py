@@ -9,12 +9,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+import torch
+
 from inplace_check.facts import Saving
 from inplace_check.rewrites import building, syntax, variables
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 from inplace_check.rewrites.writes import aliases_in, editable_frame
 
 COPY_FOR_BACKWARD = "Give backward its own copy"
+_FIELDS = ("values", "indices")
+_SEVERAL = {
+    *("max", "min", "median", "mode", "kthvalue", "sort", "topk", "cummax", "cummin", "std_mean", "var_mean"),
+    *("svd", "eig", "eigh", "qr", "slogdet"),
+}
 
 
 def propose(fault: Fault) -> Iterator[Change]:
@@ -35,11 +42,9 @@ def saved_expressions(save: Saving, fault: Fault) -> list[ast.expr]:
     if node is None:
         return []
     if save.role == "result":
-        is_used = isinstance(node, ast.expr) and not isinstance(syntax.parent(node), ast.Expr)
         # A write from within the same call, such as a hook's, comes before any copy of its result.
-        if any(frame is node for write in fault.conflict.writes for frame in syntax.frames_of(write.call)[1:]):
-            return []
-        return [node] if is_used and isinstance(node, ast.expr) and not _is_unpacked(node) else []
+        is_too_late = any(node in syntax.frames_of(write.call)[1:] for write in fault.conflict.writes)
+        return [] if is_too_late else _result(node)
     operand = syntax.locate(save.operand)
     if isinstance(operand, ast.expr) and _is_read(operand) and syntax.is_within(operand, syntax.statement_of(node)):
         twins = [other for other in _operands(node) if syntax.spelling(other) == syntax.spelling(operand)]
@@ -84,8 +89,17 @@ def _is_read(node: ast.expr) -> bool:
     return not isinstance(node, ast.Starred | ast.Slice) and not isinstance(getattr(node, "ctx", None), ast.Store)
 
 
-def _is_unpacked(node: ast.expr) -> bool:
-    return any(isinstance(target, ast.Tuple) for target in getattr(syntax.parent(node), "targets", []))
+def _result(operation: ast.AST) -> list[ast.expr]:
+    """The operation, or the one of its several results that is picked on the spot, as in `x.max(1).values`."""
+    above = syntax.parent(operation)
+    is_field = isinstance(above, ast.Attribute) and (above.attr in _FIELDS or not hasattr(torch.Tensor, above.attr))
+    is_item = isinstance(above, ast.Subscript) and above.value is operation and syntax.callee(operation) in _SEVERAL
+    if isinstance(above, ast.expr) and (is_field or is_item):
+        return [above]
+    is_unpacked = any(isinstance(target, ast.Tuple) for target in getattr(above, "targets", []))
+    return (
+        [operation] if isinstance(operation, ast.expr) and not isinstance(above, ast.Expr) and not is_unpacked else []
+    )
 
 
 RULE = Rule(

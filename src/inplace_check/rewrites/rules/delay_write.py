@@ -16,7 +16,7 @@ from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Ru
 
 def propose(fault: Fault) -> Iterator[Change]:
     orders, writes = training.orders(fault), fault.conflict.writes
-    if not orders or not writes or any(write.tracked or write.in_backward or write.optimizer for write in writes):
+    if not orders or not writes or any(write.in_backward or write.optimizer for write in writes):
         return
     moved = sorted({order.spoiler for order in orders}, key=syntax.start)
     last = max((order.victim for order in orders), key=syntax.start)
@@ -27,12 +27,13 @@ def propose(fault: Fault) -> Iterator[Change]:
     if any(_depend(statement, other, fault) for statement in passed for other in moved):
         return
     is_weight = any(save.is_parameter or save.role == "internal" for save in fault.conflict.saves)
+    is_unusual = family_of(fault.conflict) is Family.STALE_GRAPH or any(write.tracked for write in writes)
     splices = [splice for statement in moved for splice in layout.remove(statement)]
     yield Change(
         "Write after the backward pass",
         "Backward then reads the values that the forward pass used, and nothing has to be copied.",
         splices + layout.insert_after(last, "\n".join(map(layout.code_of, moved))),
-        Rank.LAST if family_of(fault.conflict) is Family.STALE_GRAPH else Rank.BEST if is_weight else Rank.FALLBACK,
+        Rank.LAST if is_unusual else Rank.BEST if is_weight else Rank.FALLBACK,
     )
 
 

@@ -46,6 +46,8 @@ def propose(fault: Fault) -> Iterator[Change]:
 
 def _detach(name: str, maker: ast.stmt, loop: ast.stmt, fault: Fault) -> list[Splice]:
     is_beside = syntax.module_of(maker) is syntax.module_of(loop)
+    if flow.is_head(maker):
+        raise layout.Unfit("The value is a loop's variable.")
     is_whole = isinstance(maker, ast.Assign) and [syntax.spelling(target) for target in maker.targets] == [name]
     if is_beside and is_whole and isinstance(maker, ast.Assign) and not _is_container(maker.value, name, fault):
         return building.then_call(maker.value, "detach")

@@ -15,6 +15,8 @@ from inplace_check.rewrites import building, flow, staleness, syntax, training
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 from inplace_check.rewrites.rules.delay_step import GAN
 
+_PLUMBING = ("append", "zip", "enumerate", "reversed", "sum", "list")
+
 
 def propose(fault: Fault) -> Iterator[Change]:
     for crossing in staleness.crossings(fault):
@@ -56,7 +58,7 @@ def _is_in_sight(statement: ast.stmt, fault: Fault) -> bool:
     """Whether we know all the parameters that it uses. A function of the user's could use any."""
     calls = (node for node in flow.differentiable(statement) if isinstance(node, ast.Call))
     unknown = (call for call in calls if not isinstance(fault.live.value(call.func), nn.Module))
-    return all(training.is_torch_function(call, fault.live) for call in unknown)
+    return all(training.is_torch_function(call, fault.live) or syntax.callee(call) in _PLUMBING for call in unknown)
 
 
 def _has_graph(statement: ast.stmt, fault: Fault) -> bool:

@@ -27,13 +27,13 @@ def propose(fault: Fault) -> Iterator[Change]:
         splices = layout.insert_after(repeat.step, carriers.detaching(names, repeat.step, fault.live))
         splices += [splice for backward in backwards for splice in training.without_retain_graph(backward)]
         listed = " and ".join(dict.fromkeys(f"`{carriers.container_of(name)}`" for name in names[:3]))
-        is_recurrent = not own or any(crossing.is_recurrent for crossing in own)
+        is_state = not own or any(crossing.is_state for crossing in own)
         yield Change(
             "Detach the carried state",
             f"Through {listed}, each step's graph hangs on to the one before; `detach()` keeps the values and cuts "
             "that link.",
             splices,
-            Rank.BEST if is_recurrent else Rank.FALLBACK,
+            Rank.BEST if is_state else Rank.FALLBACK,
             predicts="Gradients now stop at the start of each step, instead of running on into earlier steps whose "
             "weights have since changed. That is how recurrent models are usually trained.",
         )

@@ -13,25 +13,24 @@ from torch import nn
 
 from inplace_check.facts import Setting
 from inplace_check.rewrites import building, layout, live, syntax
-from inplace_check.rewrites.constructors import Constructors
+from inplace_check.rewrites.constructors import Constructors, layer_kinds
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 from inplace_check.rewrites.rules.inplace_flag import SWITCH_OFF
 from inplace_check.rewrites.writes import Write
 
 
 def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
-    layer = write.facts.call.module
-    if not isinstance(layer, nn.Module) or not vars(layer).get("inplace"):
-        return
-    kind = type(layer).__name__
-    why = f"With that flag, this `{kind}` overwrites its input; without it, it computes the same into a new tensor."
-    kept = f"The input of the `{kind}` keeps its values now; it used to be overwritten."
-    flags, layers = Constructors(layer, write, fault.live).closure()
-    if flags:
-        splices = [splice for call, flag in flags.items() for splice in building.switch_off(call, flag)]
-        settings = tuple(Setting(m, "inplace", False, syntax.source_of(call).span_of(call)) for m, call in layers)
-        yield Change(SWITCH_OFF, why, splices, settings=settings, leftovers=kept)
-    yield from _set_before_use(layer, write, fault, why, kept, Rank.LAST if flags else Rank.BEST)
+    for kind in layer_kinds(write):
+        name = kind.__name__
+        why = f"With that flag, this `{name}` overwrites its input; without it, it computes the same into a new tensor."
+        kept = f"The input of the `{name}` keeps its values now; it used to be overwritten."
+        flags, layers = Constructors(kind, write, fault.live).closure()
+        if flags:
+            splices = [splice for call, flag in flags.items() for splice in building.switch_off(call, flag)]
+            settings = tuple(Setting(m, "inplace", False, syntax.source_of(call).span_of(call)) for m, call in layers)
+            yield Change(SWITCH_OFF, why, splices, settings=settings, leftovers=kept)
+        if layer := write.facts.call.module:
+            yield from _set_before_use(layer, write, fault, why, kept, Rank.LAST if flags else Rank.BEST)
 
 
 def _set_before_use(layer: nn.Module, write: Write, fault: Fault, why: str, kept: str, rank: Rank) -> Iterator[Change]:

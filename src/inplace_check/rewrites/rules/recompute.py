@@ -22,7 +22,7 @@ def propose(fault: Fault) -> Iterator[Change]:
     splices: list[Splice] = []
     for crossing in crossings:
         again = _to_repeat(crossing, fault)
-        if crossing.is_recurrent or not again:
+        if crossing.is_state or not again:
             return
         splices += _repeat(again, crossing)
     if not crossings:
@@ -53,7 +53,7 @@ def _to_repeat(crossing: Crossing, fault: Fault) -> list[ast.stmt]:
         if not more:
             return []
         again = flow.downstream([*again, more[-1]], crossing.old)
-    return [] if any(flow.backward_calls(s) or _builds_model(s, fault) for s in again) else again
+    return [] if any(flow.backward_calls(s) or flow.is_head(s) or _builds_model(s, fault) for s in again) else again
 
 
 def _builds_model(statement: ast.stmt, fault: Fault) -> bool:
@@ -88,6 +88,8 @@ def _repeat(again: list[ast.stmt], crossing: Crossing) -> list[Splice]:
     made = set().union(*map(flow.set_in, again))
     backward = syntax.statement_of(crossing.backward)
     place = next((statement for statement in crossing.new if flow.variables_in(statement) & made), backward)
+    if flow.is_head(place):
+        raise layout.Unfit("The loop runs over the old values.")
     code = "\n".join(map(layout.code_of, again))
     if crossing.kind == "carried" and syntax.start(place) <= syntax.start(crossing.boundary):
         splices = layout.insert_after(crossing.boundary, code)
@@ -100,8 +102,8 @@ def _repeat(again: list[ast.stmt], crossing: Crossing) -> list[Splice]:
 def _unused(again: list[ast.stmt], place: ast.stmt, crossing: Crossing) -> list[ast.stmt]:
     """The originals that nothing reads before their repetition."""
     past = flow.preceding(place)
-    headers = [getattr(outer, field, None) for outer in syntax.enclosing(place)[1:] for field in ("iter", "test")]
-    needed = set().union(*(flow.variables_in(header) for header in headers if header))
+    tests = [outer.test for outer in syntax.enclosing(place)[1:] if isinstance(outer, ast.If | ast.While)]
+    needed = set().union(*map(flow.variables_in, tests))
     unused = []
     for statement in past if crossing.kind != "carried" else ():
         is_local = syntax.scope_of(statement) is syntax.scope_of(place)

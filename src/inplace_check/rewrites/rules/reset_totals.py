@@ -39,6 +39,8 @@ def _totals(repeat: Round, fault: Fault) -> dict[str, ast.stmt | None]:
     _, carried = flow.feeding(training.loss_inputs(repeat.backward), within)
     held = {carriers.container_of(name) for name in carriers.names_in(fault, repeat)}
     lists = {name for name in held if carriers.is_in_growing_list(name, repeat, fault)} | flow.grown_in(repeat.loop)
+    # A list that grows only after the backward pass is a memory of earlier steps, and is meant to be kept.
+    lists -= set().union(*map(flow.grown_in, flow.following(syntax.statement_of(repeat.backward))))
     sums = {name for name in carried if _is_only_added_to(name, repeat.loop) and _start(name, repeat)}
     if not (lists | sums) & (carried | held):
         return {}

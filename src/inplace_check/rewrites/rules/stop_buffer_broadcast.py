@@ -2,6 +2,7 @@
 
 `DistributedDataParallel` overwrites every buffer at the start of each forward pass, so a second forward pass spoils
 the BatchNorm statistics that the first one saved. A fix for several processes is never replayed, so it is `unverified`.
+The rule adds `broadcast_buffers=False` where the model is wrapped.
 """
 
 from __future__ import annotations
@@ -33,4 +34,5 @@ def _wrappings(tree: ast.Module) -> list[ast.Call]:
     return [call for call in syntax.find(tree, ast.Call) if syntax.callee(call) in names]
 
 
+# The fault takes two processes, so it is tested with the command line, on the example of docs/codes/IP018.md.
 RULE = Rule(Family.OVERWRITE, propose=propose, examples=())
