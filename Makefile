@@ -14,8 +14,10 @@ demo: .venv/.ready
 test: .venv/.ready
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
+# These start many processes, none of which uses a notebook package.
+SCRIPT_TESTS := $(filter-out %/test_notebooks.py,$(wildcard tests/cli/test_*.py))
 test-colab: .venv-colab/.ready
-	$(COLAB_BIN)/python -m pytest $(PYTEST_FLAGS) -m "not models and not lab and not install"
+	$(COLAB_BIN)/python -m pytest $(PYTEST_FLAGS) -m "not models and not lab and not install" $(SCRIPT_TESTS:%=--ignore=%)
 
 lint: .venv/.ready extension/node_modules/.ready
 	$(BIN)/ruff check .
@@ -23,7 +25,7 @@ lint: .venv/.ready extension/node_modules/.ready
 	$(BIN)/mypy
 	cd extension && npm run lint
 
-bench: .venv/.ready
+bench: .venv/.models
 	$(BIN)/python -m benchmarks
 
 assets: extension/node_modules/.ready
@@ -38,6 +40,11 @@ screenshots: .venv/.ready
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet "$(TORCH)"
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m compileall -q src
+	touch $@
+
+.venv/.models: .venv/.ready
+	$(BIN)/python -m pip install --quiet --editable ".[models]"
 	touch $@
 
 # Colab's notebook packages come first on the path. The rest, torch above all, is borrowed from .venv.

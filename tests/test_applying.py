@@ -22,7 +22,7 @@ MENDED_MODULE = MODULE.replace(b"y *= 2", b"y = y * 2")
 def replaced(notebook, monkeypatch):
     """The texts that the front end was told to put into the running cell."""
     texts = []
-    monkeypatch.setattr(notebook.shell, "set_next_input", lambda text, replace: texts.append(text))
+    monkeypatch.setattr(notebook.shell.payload_manager, "write_payload", lambda payload: texts.append(payload["text"]))
     return texts
 
 

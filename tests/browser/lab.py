@@ -101,8 +101,8 @@ class Lab:
         self.page.keyboard.press("ControlOrMeta+End")
         self.page.keyboard.insert_text(text)
 
-    def selected_text(self):
-        return self.page.evaluate("getSelection().toString()")
+    def expect_selection(self, text):
+        self.page.wait_for_function("text => getSelection().toString() === text", arg=text)
 
     def evaluate(self, expression):
         """The `repr` of a Python expression in the kernel."""

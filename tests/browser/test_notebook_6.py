@@ -30,7 +30,7 @@ def test_the_widget_applies_in_two_steps(server, page):
     same_model = "print('same model:', model is first)"
     server.write_notebook("colab.ipynb", [LOAD, CHECKED, MODEL, "first = model", TRAIN, same_model])
     page.goto(f"{server.url}notebooks/colab.ipynb?token={server.token}")
-    page.wait_for_function("window.Jupyter?.notebook?.kernel?.info_reply?.status && Jupyter.WidgetManager")
+    page.wait_for_function("window.Jupyter?.notebook?.kernel?.info_reply?.status && !!Jupyter.WidgetManager")
     cells = page.locator(".code_cell")
 
     run(0, 1)

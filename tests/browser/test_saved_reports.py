@@ -26,21 +26,21 @@ def test_marks_jumps_pictures_and_keys(lab):
     expect(lab.marks.first).to_have_attribute("title", re.compile("saved here by @"))
     lab.report.locator(".ipc-place[data-role=saved]").click()
     expect(lab.notebook.locator(".cm-content").first).to_be_focused()
-    assert lab.selected_text() == "h[t]"
+    lab.expect_selection("h[t]")
     lab.report.locator(".ipc-graph .ipc-loss").click()
     expect(lab.notebook.locator(".cm-content").last).to_be_focused()
-    assert lab.selected_text() == "loss.backward()"
+    lab.expect_selection("loss.backward()")
 
-    loss = lab.report.locator(".ipc-graph .ipc-offender")
-    start = loss.bounding_box()
+    node = lab.report.locator(".ipc-graph .ipc-offender")
+    start = node.bounding_box()
     press(lab.report, "Zoom in")
     expect(lab.report.locator(".ipc-sheet")).to_have_attribute("style", re.compile(r"scale\(1\.\d"))
-    loss.hover()
+    node.hover()
     lab.page.mouse.down()
     lab.page.mouse.move(start["x"], start["y"] + 90, steps=4)
     lab.page.mouse.up()
     expect(lab.report.locator(".ipc-sheet")).not_to_have_attribute("style", re.compile(r"translate\(0px, 0px"))
-    assert lab.selected_text() != "h[t]"
+    expect(lab.notebook.locator(".cm-content").first).not_to_be_focused()
     lab.report.locator(".ipc-graph-frame").press("0")
     expect(lab.report.locator(".ipc-sheet")).to_have_attribute("style", re.compile(r"scale\(1\) translate\(0px, 0px"))
 

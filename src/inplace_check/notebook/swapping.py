@@ -117,7 +117,10 @@ class Swapper:
             return
         (swap, text), self._running = self._running, None
         if edit := swap.edit_for(text):
-            self._shell.set_next_input(edit.after, replace=True)
+            # What `set_next_input` sends, but for `clear_output`: Notebook 6 would wipe the results of this very run.
+            payload = {"source": "set_next_input", "text": edit.after, "replace": True, "clear_output": False}
+            assert self._shell.payload_manager is not None
+            self._shell.payload_manager.write_payload(payload)
             if not result.success:
                 _notice("The cell failed, so it may still show the old text. The fixed text runs until you edit it.")
                 swap.tell("applying", f"{edit.origin.label} failed with the fixed text. Run it again, or use Copy.")
