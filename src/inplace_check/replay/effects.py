@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+_BOARD = "torch.utils.tensorboard.writer"
+
 # These do nothing in a replay.
 DISCARDED = (
     *(f"os:{name}" for name in ("remove", "unlink", "rename", "replace", "rmdir", "mkdir", "symlink", "fsync")),
@@ -15,11 +17,11 @@ DISCARDED = (
     "logging:basicConfig",
     *(f"tqdm.std:tqdm.{name}" for name in ("refresh", "clear", "close")),
     *(f"rich.live:Live.{name}" for name in ("start", "refresh", "stop")),
+    *(f"rich.live:_RefreshThread.{name}" for name in ("start", "join")),
     "torch.jit:save",
     "torch.jit:RecursiveScriptModule.save",
-    "torch.utils.tensorboard.writer:FileWriter.add_event",
-    "torch.utils.tensorboard.writer:SummaryWriter.flush",
-    "torch.utils.tensorboard.writer:SummaryWriter.close",
+    *(f"{_BOARD}:FileWriter.{name}" for name in ("__init__", "get_logdir", "add_event")),
+    *(f"{_BOARD}:SummaryWriter.{name}" for name in ("flush", "close", "add_scalars", "add_hparams", "add_embedding")),
     "safetensors.torch:save_file",
     "pandas:DataFrame.to_parquet",
     "wandb:log",
