@@ -9,7 +9,7 @@ PYTEST_FLAGS ?= -n 2 --dist loadfile
 .PHONY: demo test test-colab lint bench assets screenshots
 
 demo: .venv/.ready
-	$(BIN)/jupyter lab demo_notebooks $(LAB_FLAGS)
+	$(BIN)/jupyter lab demo_notebooks $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_FLAGS)
 
 test: .venv/.ready
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)

@@ -48,7 +48,9 @@ export function sliceFigure(slice: Slice, jump?: Jump): HTMLElement {
   paint(-1);
 
   const isPart = slice.axes.some((axis, number) => axis.length < slice.shape[number]);
-  const shape = slice.shape.length ? ` shape ${slice.shape.join(" × ")}${isPart ? ", shown in part" : ""}` : " scalar";
+  const shape = slice.shape.length
+    ? ` shape ${slice.shape.join("\u00a0×\u00a0")}${isPart ? ", shown in part" : ""}`
+    : " scalar";
   const title = h("span", {}, h("b", {}, "The tensor "), h("code", {}, slice.name), h("span", "ipc-muted", shape));
   const steps = slice.writes.length > 1 && stepper(slice, paint, jump);
   return h("figure", "ipc-figure ipc-slice", h("figcaption", {}, title), board, readout, legend, steps);

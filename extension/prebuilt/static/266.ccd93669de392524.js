@@ -1,10 +1,26 @@
 "use strict";(self.rspackChunkinplace_check=self.rspackChunkinplace_check||[]).push([[266],{646(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=r.n(t),o=r(187),n=r(247),d=c()(a());d.i(o.A),d.i(n.A),d.push([i.id,`
-`,""]),r.d(e,{},{A:d})},247(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=(r.n(t))()(a());c.push([i.id,`.ipc-mended {
-  margin: 4px 0;
+`,""]),r.d(e,{},{A:d})},247(i,e,r){var p=r(601),a=r.n(p),t=r(314),c=(r.n(t))()(a());c.push([i.id,`/* Notebook 7 folds a long output into a box of a few lines, which would hide the fix. */
+.jp-CodeCell.jp-mod-outputsScrolled .jp-Cell-outputArea:has(.ipc-card):not([style*="height"]) {
+  max-height: 90vh;
 }
 
+.ipc-mended,
 .ipc-mended .ipc-controls {
-  margin-top: 4px;
+  display: flex;
+  flex-wrap: wrap;
+  gap: 4px 10px;
+  align-items: center;
+}
+
+.ipc-mended {
+  margin: 4px 0;
+  color: var(--ipc-muted);
+}
+
+.ipc-view.ipc-mended .ipc-message {
+  margin: 0;
+  padding-block: 2px;
+  color: var(--ipc-ink);
 }
 
 .ipc-sidebar {
@@ -143,6 +159,14 @@
   padding-inline: 12px;
 }
 
+/* A diff is long at this width, so its buttons stay in sight. */
+.ipc-detail .ipc-controls {
+  position: sticky;
+  bottom: 0;
+  padding-block: 6px;
+  background: var(--ipc-paper);
+}
+
 .ipc-empty {
   display: grid;
   gap: 10px;
@@ -194,7 +218,7 @@
 
 .ipc-sheet {
   display: flex;
-  align-items: center;
+  align-items: flex-start;
   justify-content: center;
   height: 100%;
 }
@@ -863,4 +887,4 @@
     margin-left: 14px;
   }
 }
-`,""]),r.d(e,{},{A:n})},314(i){i.exports=function(i){var e=[];return e.toString=function(){return this.map(function(e){var r="",p=void 0!==e[5];return e[4]&&(r+="@supports (".concat(e[4],") {")),e[2]&&(r+="@media ".concat(e[2]," {")),p&&(r+="@layer".concat(e[5].length>0?" ".concat(e[5]):""," {")),r+=i(e),p&&(r+="}"),e[2]&&(r+="}"),e[4]&&(r+="}"),r}).join("")},e.i=function(i,r,p,a,t){"string"==typeof i&&(i=[[null,i,void 0]]);var c={};if(p)for(var o=0;o<this.length;o++){var n=this[o][0];null!=n&&(c[n]=!0)}for(var d=0;d<i.length;d++){var l=[].concat(i[d]);p&&c[l[0]]||(void 0!==t&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=t),r&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=r),a&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=a):l[4]="".concat(a)),e.push(l))}},e}},601(i){i.exports=function(i){return i[1]}},665(i,e,r){r.r(e);var p=r(72),a=r.n(p),t=r(825),c=r.n(t),o=r(659),n=r.n(o),d=r(56),l=r.n(d),s=r(540),u=r.n(s),v=r(113),m=r.n(v),g=r(646),f={};f.styleTagTransform=m(),f.setAttributes=l(),f.insert=n().bind(null,"head"),f.domAPI=c(),f.insertStyleElement=u(),a()(g.A,f);let x=g.A&&g.A.locals?g.A.locals:void 0;r.d(e,{},{default:x})},72(i){var e=[];function r(i){for(var r=-1,p=0;p<e.length;p++)if(e[p].identifier===i){r=p;break}return r}function p(i,p){for(var a={},t=[],c=0;c<i.length;c++){var o=i[c],n=p.base?o[0]+p.base:o[0],d=a[n]||0,l="".concat(n," ").concat(d);a[n]=d+1;var s=r(l),u={css:o[1],media:o[2],sourceMap:o[3],supports:o[4],layer:o[5]};if(-1!==s)e[s].references++,e[s].updater(u);else{var v=function(i,e){var r=e.domAPI(e);return r.update(i),function(e){e?(e.css!==i.css||e.media!==i.media||e.sourceMap!==i.sourceMap||e.supports!==i.supports||e.layer!==i.layer)&&r.update(i=e):r.remove()}}(u,p);p.byIndex=c,e.splice(c,0,{identifier:l,updater:v,references:1})}t.push(l)}return t}i.exports=function(i,a){var t=p(i=i||[],a=a||{});return function(i){i=i||[];for(var c=0;c<t.length;c++){var o=r(t[c]);e[o].references--}for(var n=p(i,a),d=0;d<t.length;d++){var l=r(t[d]);0===e[l].references&&(e[l].updater(),e.splice(l,1))}t=n}}},659(i){var e={};i.exports=function(i,r){var p=function(i){if(void 0===e[i]){var r=document.querySelector(i);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(i){r=null}e[i]=r}return e[i]}(i);if(!p)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");p.appendChild(r)}},540(i){i.exports=function(i){var e=document.createElement("style");return i.setAttributes(e,i.attributes),i.insert(e,i.options),e}},56(i,e,r){i.exports=function(i){var e=r.nc;e&&i.setAttribute("nonce",e)}},825(i){i.exports=function(i){if("u"<typeof document)return{update:function(){},remove:function(){}};var e=i.insertStyleElement(i);return{update:function(r){var p,a,t;p="",r.supports&&(p+="@supports (".concat(r.supports,") {")),r.media&&(p+="@media ".concat(r.media," {")),(a=void 0!==r.layer)&&(p+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),p+=r.css,a&&(p+="}"),r.media&&(p+="}"),r.supports&&(p+="}"),(t=r.sourceMap)&&"u">typeof btoa&&(p+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(t))))," */")),i.styleTagTransform(p,e,i.options)},remove:function(){var i;null===(i=e).parentNode||i.parentNode.removeChild(i)}}}},113(i){i.exports=function(i,e){if(e.styleSheet)e.styleSheet.cssText=i;else{for(;e.firstChild;)e.removeChild(e.firstChild);e.appendChild(document.createTextNode(i))}}}}]);
+`,""]),r.d(e,{},{A:n})},314(i){i.exports=function(i){var e=[];return e.toString=function(){return this.map(function(e){var r="",p=void 0!==e[5];return e[4]&&(r+="@supports (".concat(e[4],") {")),e[2]&&(r+="@media ".concat(e[2]," {")),p&&(r+="@layer".concat(e[5].length>0?" ".concat(e[5]):""," {")),r+=i(e),p&&(r+="}"),e[2]&&(r+="}"),e[4]&&(r+="}"),r}).join("")},e.i=function(i,r,p,a,t){"string"==typeof i&&(i=[[null,i,void 0]]);var c={};if(p)for(var o=0;o<this.length;o++){var n=this[o][0];null!=n&&(c[n]=!0)}for(var d=0;d<i.length;d++){var l=[].concat(i[d]);p&&c[l[0]]||(void 0!==t&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=t),r&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=r),a&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=a):l[4]="".concat(a)),e.push(l))}},e}},601(i){i.exports=function(i){return i[1]}},665(i,e,r){r.r(e);var p=r(72),a=r.n(p),t=r(825),c=r.n(t),o=r(659),n=r.n(o),d=r(56),l=r.n(d),s=r(540),u=r.n(s),v=r(113),g=r.n(v),m=r(646),f={};f.styleTagTransform=g(),f.setAttributes=l(),f.insert=n().bind(null,"head"),f.domAPI=c(),f.insertStyleElement=u(),a()(m.A,f);let x=m.A&&m.A.locals?m.A.locals:void 0;r.d(e,{},{default:x})},72(i){var e=[];function r(i){for(var r=-1,p=0;p<e.length;p++)if(e[p].identifier===i){r=p;break}return r}function p(i,p){for(var a={},t=[],c=0;c<i.length;c++){var o=i[c],n=p.base?o[0]+p.base:o[0],d=a[n]||0,l="".concat(n," ").concat(d);a[n]=d+1;var s=r(l),u={css:o[1],media:o[2],sourceMap:o[3],supports:o[4],layer:o[5]};if(-1!==s)e[s].references++,e[s].updater(u);else{var v=function(i,e){var r=e.domAPI(e);return r.update(i),function(e){e?(e.css!==i.css||e.media!==i.media||e.sourceMap!==i.sourceMap||e.supports!==i.supports||e.layer!==i.layer)&&r.update(i=e):r.remove()}}(u,p);p.byIndex=c,e.splice(c,0,{identifier:l,updater:v,references:1})}t.push(l)}return t}i.exports=function(i,a){var t=p(i=i||[],a=a||{});return function(i){i=i||[];for(var c=0;c<t.length;c++){var o=r(t[c]);e[o].references--}for(var n=p(i,a),d=0;d<t.length;d++){var l=r(t[d]);0===e[l].references&&(e[l].updater(),e.splice(l,1))}t=n}}},659(i){var e={};i.exports=function(i,r){var p=function(i){if(void 0===e[i]){var r=document.querySelector(i);if(window.HTMLIFrameElement&&r instanceof window.HTMLIFrameElement)try{r=r.contentDocument.head}catch(i){r=null}e[i]=r}return e[i]}(i);if(!p)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");p.appendChild(r)}},540(i){i.exports=function(i){var e=document.createElement("style");return i.setAttributes(e,i.attributes),i.insert(e,i.options),e}},56(i,e,r){i.exports=function(i){var e=r.nc;e&&i.setAttribute("nonce",e)}},825(i){i.exports=function(i){if("u"<typeof document)return{update:function(){},remove:function(){}};var e=i.insertStyleElement(i);return{update:function(r){var p,a,t;p="",r.supports&&(p+="@supports (".concat(r.supports,") {")),r.media&&(p+="@media ".concat(r.media," {")),(a=void 0!==r.layer)&&(p+="@layer".concat(r.layer.length>0?" ".concat(r.layer):""," {")),p+=r.css,a&&(p+="}"),r.media&&(p+="}"),r.supports&&(p+="}"),(t=r.sourceMap)&&"u">typeof btoa&&(p+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(t))))," */")),i.styleTagTransform(p,e,i.options)},remove:function(){var i;null===(i=e).parentNode||i.parentNode.removeChild(i)}}}},113(i){i.exports=function(i,e){if(e.styleSheet)e.styleSheet.cssText=i;else{for(;e.firstChild;)e.removeChild(e.firstChild);e.appendChild(document.createTextNode(i))}}}}]);
