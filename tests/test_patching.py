@@ -114,6 +114,13 @@ def test_apply_clears_what_the_failure_left_and_nothing_else():
     assert cells.value("net.h.tolist() == kept and older.requires_grad and other.bias.grad is not None")
 
 
+def test_an_earlier_cells_tensor_that_the_failure_overwrote_names_that_cell(notebook):
+    notebook.run("w = torch.ones(2, requires_grad=True)")
+    notebook.run("features = w * 2")
+    fix = notebook.check("loss = features.square().sum()\nfeatures += 1\nloss.backward()").fixes[0]
+    assert any(line.startswith("The failed run overwrote `features`. Run In[2] again") for line in fix.on_apply)
+
+
 @pytest.mark.parametrize("autoreload", [False, True])
 def test_an_edit_reaches_a_module_files_objects(notebook, autoreload):
     text = (

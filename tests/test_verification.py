@@ -274,6 +274,12 @@ def test_evidence_up_to_an_effect_counts_if_it_covers_the_fault(cells):
     assert "about to start a command" in verdict.reason
 
 
+def test_a_folder_that_the_guard_did_not_make_is_not_the_users_error(cells, tmp_path):
+    cells.ns["folder"] = tmp_path / "runs"
+    cells.fail(RESIDUAL + "folder.mkdir(); list(folder.iterdir())")
+    assert "about to read back a file" in cells.judge(*OUT_OF_PLACE).reason
+
+
 def test_past_the_memory_budget_the_flag_is_named(cells):
     cells.run("x = torch.randn(100_000, 3)")
     cells.fail(RESIDUAL, Budget(memory_bytes=100_000))

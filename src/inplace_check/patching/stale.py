@@ -8,8 +8,9 @@ from collections.abc import Iterable
 import torch
 
 from inplace_check.recording import internals
+from inplace_check.replay.inspection import grad_of
 from inplace_check.replay.leftovers import clear_grad, is_leftover
-from inplace_check.replay.reachable import Reachable, grad_of
+from inplace_check.replay.reachable import Reachable
 from inplace_check.replay.tensors import has_history
 
 _REMEMBERED_FAILURES = 32
@@ -49,3 +50,15 @@ def clear(objects: Reachable, born_after: int) -> None:
         else:
             twins[id(tensor)] = tensor.detach()
     objects.substitute(twins)
+
+
+def was_overwritten_since(tensor: torch.Tensor, born_after: int) -> bool:
+    """Whether an earlier cell computed this tensor and the failed cell wrote to it, which clearing cannot undo."""
+    try:
+        node = tensor.grad_fn if internals.version_of(tensor) else None
+    except RuntimeError:  # A view that PyTorch refuses to use since its base was written.
+        return False
+    # The first input of an in-place operation's node is the history that the tensor had before.
+    while node is not None and internals.sequence_number(node) >= born_after:
+        node = node.next_functions[0][0] if node.next_functions else None
+    return node is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dis
-import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from inplace_check.patching.functions import swaps_for
 from inplace_check.patching.patch import needs_running
 from inplace_check.replay.compiling import compiled
 from inplace_check.replay.reachable import Reachable
+from inplace_check.sources.registry import known_sources
 from inplace_check.sources.text import Source
 
 _NAMES_SHOWN = 3
@@ -69,9 +69,14 @@ def _about_settings(candidate: Candidate, objects: Reachable) -> Iterator[str]:
 
 def _about_leftovers(objects: Reachable, born_after: int, checked: Source | None) -> Iterator[str]:
     # The next run binds the cell's own variables anew, so only the others are worth a word.
-    graphs = _named(stale.stale_graphs(objects, born_after), objects)
-    if graphs := [path for path in graphs if checked is None or _root(path) not in _rebound_by(checked)]:
-        yield f"Clears the old graph that the failed run left in {listed(graphs)}. No value changes."
+    rebound = _rebound_by(checked) if checked else set()
+    graphs = [graph for graph in stale.stale_graphs(objects, born_after) if _root(objects.path(graph)) not in rebound]
+    if names := _named(graphs, objects):
+        yield f"Clears the old graph that the failed run left in {listed(names)}. No value changes."
+    if names := _named([graph for graph in graphs if stale.was_overwritten_since(graph, born_after)], objects):
+        cells = [cell for cell in known_sources() if cell is not checked and names[0] in _rebound_by(cell)]
+        cell = cells[-1].origin.label if cells else "the cell that computed it"
+        yield f"The failed run overwrote {listed(names)}. Run {cell} again first, or the gradients will stop there."
     if leaves := _named(stale.partial_gradients(objects, born_after), objects):
         yield f"Clears the `.grad` that the failed run left on {listed(leaves)}, which the next run would add to."
 
@@ -85,7 +90,6 @@ def _root(path: str) -> str:
     return re.split(r"[.\[]", path)[0]
 
 
-@functools.lru_cache(maxsize=1)
 def _rebound_by(cell: Source) -> set[str]:
     """The names that the cell sets before it reads them."""
     rebound, read = set(), set()

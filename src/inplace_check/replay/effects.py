@@ -6,9 +6,9 @@ _BOARD = "torch.utils.tensorboard.writer"
 
 # These do nothing in a replay.
 DISCARDED = (
-    *(f"os:{name}" for name in ("remove", "unlink", "rename", "replace", "rmdir", "mkdir", "symlink", "fsync")),
-    *(f"shutil:{name}" for name in ("rmtree", "move", "copy", "copy2", "copyfile", "copytree")),
-    "pathlib:Path.touch",
+    *(f"os:{name}" for name in ("remove", "unlink", "rmdir", "fsync")),
+    "shutil:rmtree",
+    "transformers.modeling_utils:PreTrainedModel.save_pretrained",
     "time:sleep",
     "atexit:register",
     "signal:signal",
@@ -32,6 +32,13 @@ DISCARDED = (
     "IPython.core.display_functions:publish_display_data",
     "jupyter_client.session:Session.send",
 )
+
+# These do nothing either, and the path that they would have made is noted. Each value is its position.
+MAKERS = {
+    **dict.fromkeys(("os:mkdir", "pathlib:Path.touch"), 0),
+    **dict.fromkeys(("os:rename", "os:replace", "os:symlink"), 1),
+    **{f"shutil:{name}": 1 for name in ("move", "copy", "copy2", "copyfile", "copytree")},
+}
 
 # These save only into memory. Each value is the position and the keyword of the file argument.
 SAVERS = {"torch:save": (1, "f"), "numpy:save": (0, "file")}

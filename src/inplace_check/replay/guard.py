@@ -27,6 +27,8 @@ from inplace_check.replay.reachable import Reachable
 from inplace_check.replay.standins import CSV_WRITER, Refusing
 from inplace_check.replay.tensors import is_mapped
 
+READ_BACK = "read back a file that it had saved"
+
 _WRITING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _HARMLESS_OWNERS = (io.StringIO, io.BytesIO, types.GeneratorType, types.CoroutineType)
 _guards: list[Guard] = []
@@ -78,7 +80,12 @@ class Guard:
             if args[2] & _WRITING_FLAGS and args[0] != os.devnull:
                 self._refuse("write a file")
             if _absolute(args[0]) in self._unwritten:
-                self._refuse("read back a file that it had saved")
+                self._refuse(READ_BACK)
+
+    def is_cause_of(self, error: Exception) -> bool:
+        """Whether the code missed a file or folder only because making it was discarded."""
+        path = error.filename if isinstance(error, FileNotFoundError) else None
+        return isinstance(path, str | os.PathLike) and _absolute(path) in self._unwritten
 
     def _replace_functions(self) -> None:
         replace = self.overrides.replace_named
@@ -88,6 +95,8 @@ class Guard:
             replace(name, functools.partial(self._refuse_call, action))
         for name in effects.OPENERS:
             replace(name, self._open)
+        for name, position in effects.MAKERS.items():
+            replace(name, functools.partial(self._make, position))
         for name, parameter in effects.SAVERS.items():
             replace(name, functools.partial(self._save, *parameter))
         replace("numpy:empty", lambda _, *args, **kwargs: np.zeros(*args, **kwargs))
@@ -153,6 +162,9 @@ class Guard:
 
     def _is_scratch(self, stream: Any) -> bool:
         return any(stream is own or stream is getattr(own, "buffer", None) for own in self._scratch)
+
+    def _make(self, position: int, _original: Any, /, *args: Any, **_kwargs: Any) -> None:
+        self._unwritten.update(map(_absolute, args[position : position + 1]))
 
     def _save(self, position: int, keyword: str, original: Any, /, *args: Any, **kwargs: Any) -> None:
         file = args[position] if position < len(args) else kwargs[keyword]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from inplace_check.recording import internals
-from inplace_check.replay.reachable import grad_of
+from inplace_check.replay.inspection import grad_of
 
 
 def is_leftover(tensor: torch.Tensor, born_after: int) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from inplace_check.replay.reachable import users_modules
+from inplace_check.replay.inspection import users_modules
 
 _Setting = tuple[Callable[[], Any], Callable[[Any], Any]]
 

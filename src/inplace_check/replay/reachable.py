@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 import collections
-import contextlib
-import functools
 import gc
-import io
 import itertools
 import logging
-import re
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -21,49 +17,20 @@ import torch
 from inplace_check.recording import internals
 from inplace_check.replay import holders
 from inplace_check.replay.holders import Holder, Kind
-from inplace_check.sources.registry import is_users
+from inplace_check.replay.inspection import (
+    attributes_of,
+    collector_paused,
+    grad_of,
+    has_native_fields,
+    is_opaque,
+    tidy_path,
+    users_modules,
+)
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, slice, types.CodeType, torch.Size})
 
-# The shell and the process around the user's code. Other threads work on these objects, so they are never put back.
-_MACHINERY = frozenset(
-    "IPython ipykernel jupyter_client zmq comm tornado google debugpy pydevd inplace_check _pytest pluggy "  # noqa: SIM905
-    "asyncio threading _thread queue _queue multiprocessing concurrent subprocess socket ssl selectors logging weakref "
-    "_weakrefset importlib _frozen_importlib _frozen_importlib_external typing enum re wandb tensorboard".split()
-)
 _SHELL_NAMES = frozenset({"In", "Out", "_ih", "_oh", "_dh", "__builtins__"})
 _REGISTRIES = ("pyro.poutine.runtime", "torch.nn.modules.module")
-_INERT = (types.ModuleType, type, types.FrameType, types.TracebackType, BaseException, torch.autograd.graph.Node)
-
-
-def is_machinery(kind: type) -> bool:
-    return str(kind.__module__).partition(".")[0] in _MACHINERY
-
-
-def attributes_of(value: Any) -> dict[str, Any] | None:
-    """The instance dictionary, read without running the object's own attribute hooks."""
-    try:
-        found = object.__getattribute__(value, "__dict__")
-    except (AttributeError, TypeError):
-        return None
-    return found if isinstance(found, dict) else None
-
-
-def users_modules() -> dict[str, types.ModuleType]:
-    loaded = dict(sys.modules)
-
-    def is_theirs(name: str) -> bool | None:
-        path = (attributes_of(loaded[name]) or {}).get("__file__")
-        return is_users(path) if isinstance(path, str) else None
-
-    # Most modules belong to a few installed packages, each of which is ruled out at once.
-    others = {
-        "inplace_check",
-        "__main__",
-        "__mp_main__",
-        *(name for name in loaded if "." not in name and is_theirs(name) is False),
-    }
-    return {name: loaded[name] for name in loaded if name.partition(".")[0] not in others and is_theirs(name)}
 
 
 class Reachable:
@@ -173,7 +140,7 @@ class Reachable:
             self._find_all(value.__bases__, value)
         elif issubclass(kind, internals.WorkerIterator):
             self._find_all(internals.sources_of_batches(value), value)
-        elif kind is not dict and not _is_opaque(kind):
+        elif kind is not dict and not is_opaque(kind):
             self._visit_contents(value, kind)
             if kind.__module__ in self._users_names:
                 self._find(kind, value, None)
@@ -212,48 +179,8 @@ class Reachable:
             self._find_all(value.__closure__ or (), value)
         elif issubclass(kind, torch.jit.ScriptModule):
             self._find_all((*value.parameters(), *value.buffers()), value)
-        elif _has_native_fields(kind):
+        elif has_native_fields(kind):
             self._find_all(gc.get_referents(value), value)
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """A walk makes many lasting objects, and the cycle collector would scan them all again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
-    # Asking whether a view is a leaf rebuilds its history, which PyTorch may refuse.
-    with contextlib.suppress(RuntimeError):
-        return tensor.grad if tensor.retains_grad or tensor.is_leaf else None
-    return None
-
-
-def tidy_path(path: str) -> str:
-    """Spells a way through a module's internal tables as the user does: `net._modules['0']` is `net[0]`."""
-
-    def spelled(match: re.Match[str]) -> str:
-        return f"[{match[1]}]" if match[1].isdigit() else f".{match[1]}"
-
-    return re.sub(r"\._(?:modules|parameters|buffers)\['([^']*)'\]", spelled, path).removeprefix(".")
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_opaque(kind: type) -> bool:
-    return issubclass(kind, (*_INERT, io.IOBase, logging.Handler, logging.Logger)) or is_machinery(kind)
-
-
-@functools.lru_cache(maxsize=1024)
-def _has_native_fields(kind: type) -> bool:
-    """Methods, partials, iterators and compiled classes refer to objects that no attribute table shows."""
-    written_in_python = all("__module__" in vars(base) and "__dict__" in dir(base) for base in kind.__mro__[:-1])
-    return not written_in_python or issubclass(kind, functools.partial) or hasattr(kind, "cache_info")
 
 
 _PENDING = object()

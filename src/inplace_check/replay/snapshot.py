@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from inplace_check.recording import internals
-from inplace_check.replay.reachable import Reachable, attributes_of, collector_paused
+from inplace_check.replay.inspection import attributes_of, collector_paused
+from inplace_check.replay.reachable import Reachable
 from inplace_check.replay.tensors import TensorState, keep_arrays, keep_storages
 from inplace_check.replay.vault import Vault
 

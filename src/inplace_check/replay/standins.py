@@ -14,8 +14,9 @@ from typing import Any, NoReturn
 import torch
 
 from inplace_check.recording import internals
+from inplace_check.replay.inspection import collector_paused, is_machinery
 from inplace_check.replay.leftovers import is_leftover
-from inplace_check.replay.reachable import Reachable, collector_paused, is_machinery
+from inplace_check.replay.reachable import Reachable
 from inplace_check.replay.tensors import has_history
 from inplace_check.sources.registry import is_users
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from inplace_check.recording import internals
-from inplace_check.replay.reachable import grad_of
+from inplace_check.replay.inspection import grad_of
 from inplace_check.replay.vault import Vault
 
 

@@ -18,7 +18,8 @@ from inplace_check.patching.patch import patched
 from inplace_check.recording import internals
 from inplace_check.recording.backward import observed
 from inplace_check.replay.bounds import BOUNDED, Bounds, Mark, PastTheFault, UpTo
-from inplace_check.replay.reachable import grad_of
+from inplace_check.replay.guard import READ_BACK
+from inplace_check.replay.inspection import grad_of
 from inplace_check.replay.runnable import Runnable
 from inplace_check.replay.sandbox import Sandbox, Stage
 from inplace_check.verification.rehearsing import TrialRehearsal
@@ -189,6 +190,8 @@ class _Run:
                 error = f"SystemExit: {exit_request.code}" if exit_request.code else None
             except Exception as raised:
                 error = f"{type(raised).__name__}: {raised}".partition("\n")[0]
+                if stage.guard.is_cause_of(raised):
+                    stage.effect = READ_BACK
             trial.seconds += time.perf_counter() - started
             if stage.tracer.reason is None:
                 self._keep_variables({LAST_VALUE: values[0]} if values else {})

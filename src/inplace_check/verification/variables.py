@@ -15,7 +15,7 @@ import torch
 
 from inplace_check.recording.rehearsal import Rehearsal
 from inplace_check.replay import holders
-from inplace_check.replay.reachable import attributes_of, grad_of, is_machinery, tidy_path
+from inplace_check.replay.inspection import attributes_of, grad_of, is_machinery, tidy_path
 from inplace_check.replay.sandbox import Sandbox
 from inplace_check.replay.tensors import has_history, storage_of
 from inplace_check.verification.values import Value, value_of
