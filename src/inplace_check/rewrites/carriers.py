@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+import torch
+
 from inplace_check.rewrites import flow, syntax, variables
-from inplace_check.rewrites.live import Live
+from inplace_check.rewrites.live import Live, path_to
 from inplace_check.rewrites.rule import Fault
 from inplace_check.rewrites.staleness import Round
 
@@ -47,6 +49,20 @@ def is_renewed(name: str, repeat: Round, fault: Fault) -> bool:
     made = (c.made_at for conflict in fault.conflicts for c in conflict.carriers if c.name == name)
     is_made_inside = any(syntax.is_within(node, repeat.loop) for call in made for node in syntax.frames_of(call))
     return is_made_inside and not name.isidentifier()
+
+
+def other_states(known: Sequence[str], repeat: Round, live: Live) -> list[str]:
+    """The same attribute in the model's other layers; with none known, any attribute of a layer that holds a graph."""
+    wanted = {name.rpartition(".")[2] for name in known}
+    names = {name.id: name for name in syntax.find(repeat.loop, ast.Name) if isinstance(name.ctx, ast.Load)}
+    found = []
+    for root, model in ((root, live.value(name)) for root, name in names.items()):
+        for layer in model.modules() if isinstance(model, torch.nn.Module) else ():
+            for attribute, value in (*vars(layer).items(), *layer.named_buffers(recurse=False)):
+                is_state = isinstance(value, torch.Tensor) and not value.is_leaf and (not known or attribute in wanted)
+                if is_state and (path := path_to(layer, model)) is not None:
+                    found.append(f"{root}{path}.{attribute}")
+    return found
 
 
 def is_in_growing_list(name: str, repeat: Round, fault: Fault) -> bool:

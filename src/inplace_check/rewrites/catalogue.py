@@ -33,6 +33,7 @@ from inplace_check.rewrites.rules import (
     return_from_hook,
     slice_assignment,
     step_after_backward,
+    step_once,
     stop_buffer_broadcast,
     store_back,
     take_turns,
@@ -75,6 +76,7 @@ MODULES = (
     detach_state,
     detach_constant,
     recompute,
+    step_once,
     keep_graph,
 )
 RULES = tuple(module.RULE for module in MODULES)

@@ -27,6 +27,7 @@ def path_of(node: ast.AST | None) -> str | None:
     return node.id if isinstance(node, ast.Name) else None
 
 
+@syntax.remembered
 def variables_in(node: ast.AST) -> set[str]:
     """Every variable that the code reads."""
     return _reads(syntax.walk(node))
@@ -64,17 +65,20 @@ def stores(statement: ast.AST) -> Iterator[ast.expr]:
             yield node
 
 
+@syntax.remembered
 def rebound_in(statement: ast.AST) -> set[str]:
     """The variables that are given another object."""
     whole = (node for node in stores(statement) if not isinstance(node, ast.Subscript))
     return {path for node in whole if not isinstance(syntax.parent(node), ast.AugAssign) and (path := path_of(node))}
 
 
+@syntax.remembered
 def grown_in(statement: ast.AST) -> set[str]:
     calls = (call for call in syntax.find(statement, ast.Call) if syntax.callee(call) in _GROWING)
     return {path for call in calls if (path := path_of(syntax.receiver(call)))}
 
 
+@syntax.remembered
 def set_in(statement: ast.AST) -> set[str]:
     """The variables that are assigned, assigned into, or appended to."""
     if isinstance(statement, syntax.Function | ast.ClassDef):
@@ -121,6 +125,7 @@ def downstream(origins: Iterable[ast.stmt], statements: Sequence[ast.stmt]) -> l
     return found
 
 
+@syntax.remembered
 def backward_calls(node: ast.AST) -> list[ast.Call]:
     return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) == "backward"]
 
@@ -180,10 +185,14 @@ def following(statement: ast.stmt) -> list[ast.stmt]:
 
 
 def is_trained(variable: ast.expr, live: Live) -> bool:
-    """Whether the user wants this tensor's own gradient: they read its `.grad`, or an optimizer has it."""
+    """Whether the user wants this tensor's own gradient."""
     value = live.value(variable)
-    if isinstance(value, torch.nn.Parameter) or (value is not None and live.is_optimized(value)):
-        return True
+    is_parameter = isinstance(value, torch.nn.Parameter) or (value is not None and live.is_optimized(value))
+    return is_parameter or is_differentiated(variable)
+
+
+def is_differentiated(variable: ast.expr) -> bool:
+    """Whether the variable's function reads its `.grad`, or hands it to `autograd.grad` or an optimizer."""
     name = syntax.spelling(variable)
     for node in syntax.walk(syntax.scope_of(variable)):
         if isinstance(node, ast.Attribute) and node.attr == "grad" and syntax.spelling(node.value) == name:

@@ -15,6 +15,7 @@ from torch import nn
 
 from inplace_check.facts import Conflict
 from inplace_check.rewrites import syntax, variables
+from inplace_check.sources.text import Source
 
 _SEARCH_DEPTH = 3
 _SEARCH_WIDTH = 64
@@ -26,6 +27,7 @@ class Live:
     def __init__(self, namespace: Mapping[str, Any], conflicts: Sequence[Conflict]) -> None:
         self._namespace = namespace
         self._conflicts = conflicts
+        self._file_globals: dict[Source, Mapping[str, Any]] = {}
 
     def value(self, node: ast.AST | None, depth: int = 0) -> Any:
         if depth > 20:
@@ -59,11 +61,11 @@ class Live:
         source = syntax.source_of(node)
         if source.origin.kind == "cell":
             return self._namespace
-        spaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
-        if "_globals" not in vars(top := syntax.module_of(node)):
+        if source not in self._file_globals:
+            spaces = (getattr(module, "__dict__", {}) for module in list(sys.modules.values()))
             found = (space for space in spaces if space.get("__file__") in (source.filename, source.origin.path))
-            vars(top)["_globals"] = next(found, None)
-        return vars(top)["_globals"] or self._namespace
+            self._file_globals[source] = next(found, self._namespace)
+        return self._file_globals[source]
 
     @cached_property
     def _callers(self) -> dict[ast.AST, ast.Call]:
@@ -115,7 +117,8 @@ class Live:
     def names_in_reach(self, near: ast.AST) -> Iterator[tuple[str, Any]]:
         """Variables that the code round a node can use, and their attributes."""
         scope = syntax.scope_of(near)
-        outer = [name for name in self._globals(near) if not name.startswith("_")]
+        plain = (int, float, str, torch.Tensor)
+        outer = [name for name, value in self._globals(near).items() if name[:1] != "_" and type(value) not in plain]
         names = [*syntax.parameters(scope), *outer] if isinstance(scope, syntax.Function) else outer
         values = [(name, self.spelled(name, near)) for name in names if name.isidentifier()]
         yield from values

@@ -51,6 +51,9 @@ class Plan:
 
 def plans_for(faults: Sequence[Fault]) -> Iterator[Plan]:
     """Distinct plans, the likeliest first."""
+    if any(family_of(fault.conflict) is Family.REFUSAL for fault in faults):
+        # Past a refused write the replay only imitates the code, and the graph that it leaves may not be the real one.
+        faults = [fault for fault in faults if family_of(fault.conflict) is not Family.STALE_GRAPH]
     menus = [options_for(fault) for fault in faults]
     leads = sorted({(option.rank, option.rule, option.variant) for menu in menus for option in menu})
     seen: set[frozenset[Splice]] = set()

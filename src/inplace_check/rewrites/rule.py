@@ -84,7 +84,11 @@ class Fault:
         return [node for save in self.conflict.saves for node in syntax.frames_of(save.call)]
 
     def saves_in(self, node: ast.AST) -> bool:
-        return any(syntax.is_within(frame, node) for frame in self.save_frames)
+        return node in self._round_saves
+
+    @cached_property
+    def _round_saves(self) -> set[ast.AST]:
+        return {node for frame in self.save_frames for node in (frame, *syntax.ancestors(frame))}
 
     def torch_for(self, statement: ast.stmt) -> tuple[str, list[Splice]]:
         """The user's name for torch, and the import that it takes where they have none."""

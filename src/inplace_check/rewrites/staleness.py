@@ -146,6 +146,11 @@ def has_fresh_path(crossing: Crossing, fault: Fault) -> bool:
     """Whether the loss also calls anew what made an old value, as PPO calls its policy. Old values are then data."""
     if any(_calls_saver(part, crossing, fault) for part in (*crossing.new, crossing.backward)):
         return not any(flow.gradient_calls(statement) for statement in crossing.stale)
+    return is_untrained(crossing, fault)
+
+
+def is_untrained(crossing: Crossing, fault: Fault) -> bool:
+    """Whether the old graph surely holds none of the parameters that this backward pass is for."""
     owner = training.owner_of(syntax.statement_of(crossing.backward), fault)
     used = set().union(*(fault.live.parameters_used(statement) for statement in crossing.old))
     return bool(owner and owner.parameters and used and not used & owner.parameters)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ast
+import copy
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from inplace_check.facts import Call
@@ -14,22 +16,41 @@ Function = ast.FunctionDef | ast.AsyncFunctionDef
 Loop = ast.For | ast.AsyncFor | ast.While
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 N = TypeVar("N", bound=ast.AST)
+T = TypeVar("T")
 
 
 def tree_of(source: Source) -> ast.Module | None:
     tree = source.tree
     if tree is not None and "_source" not in vars(tree):
         starts = [0, *itertools.accumulate(len(line) + 1 for line in source.python_lines)]
-        vars(tree).update(_source=source, _line_starts=starts)
-        for node in ast.walk(tree):
-            for child in children(node):
+        vars(tree).update(_source=source, _line_starts=starts, _located={})
+        pending: list[ast.AST] = [tree]
+        for node in pending:
+            # Python shares one instance of each operator and context among all trees, so those are left out.
+            found = [child for child in ast.iter_child_nodes(node) if child._fields or child._attributes]
+            vars(node)["_children"] = found
+            for child in found:
                 vars(child)["_parent"] = node
+            pending += found
     return tree
 
 
-def children(node: ast.AST) -> Iterator[ast.AST]:
-    """Leaves out operators and contexts, of which Python shares one instance among all trees."""
-    return (child for child in ast.iter_child_nodes(node) if child._fields or child._attributes)
+def remembered(function: Callable[[ast.AST], T]) -> Callable[[ast.AST], T]:
+    """Keeps the answer on the node, and hands out copies. Every rule asks the same of a long cell's statements."""
+    key = f"_{function.__name__}"
+
+    @functools.wraps(function)
+    def answer(node: ast.AST) -> T:
+        if key not in vars(node):
+            vars(node)[key] = function(node)
+        return copy.copy(vars(node)[key])
+
+    return answer
+
+
+def children(node: ast.AST) -> list[ast.AST]:
+    known = vars(node).get("_children")
+    return [child for child in ast.iter_child_nodes(node) if child._attributes] if known is None else known
 
 
 def walk(node: ast.AST) -> Iterator[ast.AST]:
@@ -37,7 +58,7 @@ def walk(node: ast.AST) -> Iterator[ast.AST]:
     while pending:
         node = pending.pop()
         yield node
-        pending.extend(reversed(list(children(node))))
+        pending += children(node)[::-1]
 
 
 def find(node: ast.AST, kind: type[N]) -> Iterator[N]:
@@ -60,7 +81,10 @@ def locate(span: Span | None) -> ast.AST | None:
                 return within(child) or child
         return None
 
-    return within(tree)
+    located = vars(tree)["_located"]
+    if (first, last) not in located:
+        located[first, last] = within(tree)
+    return located[first, last]
 
 
 def frames_of(call: Call | None) -> list[ast.AST]:

@@ -83,7 +83,7 @@ def optimizer_stepped(statement: ast.stmt, live: Live) -> ast.expr | None:
     for call in syntax.find(statement, ast.Call):
         for held in (*call.args[:1], syntax.receiver(call)) if syntax.callee(call) == "step" else ():
             value = live.value(held)
-            if isinstance(value, torch.optim.Optimizer) or (value is None and held and _is_zeroed(held)):
+            if isinstance(value, torch.optim.Optimizer) or (value is None and held and _acts_as_optimizer(held)):
                 return held
     return None
 
@@ -94,7 +94,9 @@ def is_torch_function(call: ast.Call, live: Live) -> bool:
     return is_method and any(hasattr(home, syntax.callee(call)) for home in (torch, torch.Tensor, torch.nn.functional))
 
 
-def _is_zeroed(held: ast.expr) -> bool:
+def _acts_as_optimizer(held: ast.expr) -> bool:
+    if hasattr(torch.optim, syntax.callee(variables.last_value(held))):
+        return True
     calls = (call for call in syntax.find(syntax.scope_of(held), ast.Call) if syntax.callee(call) == "zero_grad")
     return any(syntax.spelling(syntax.receiver(call) or call) == syntax.spelling(held) for call in calls)
 

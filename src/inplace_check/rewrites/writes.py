@@ -31,7 +31,7 @@ class Write:
 
     @property
     def name(self) -> str:
-        return syntax.spelling(self.holder or self.target or self.node)
+        return syntax.spelling(self.holder or (variables.base_of(self.target) if self.target else self.node))
 
     @property
     def rebinding(self) -> tuple[ast.stmt, str]:
@@ -76,7 +76,7 @@ class Write:
 
     def follows(self, rebinding: tuple[ast.stmt, str] | None) -> bool:
         """Whether this write goes to the fresh tensor that its variable was given there."""
-        if rebinding is None or self.holder is None or rebinding[1] != self.name:
+        if rebinding is None or rebinding[1] != self.name:
             return False
         block = syntax.block_of(rebinding[0])
         if any(outer in block[block.index(rebinding[0]) :] for outer in syntax.enclosing(self.node)):
@@ -119,8 +119,12 @@ def parse_write(writing: Writing, code: Code, live: Live) -> Write | None:
     if not isinstance(target, ast.expr):
         return Write(writing, node, None, None)
     holder = _holder(target, writing, live)
-    is_trained = holder is not None and code is Code.LEAF_WRITE and flow.is_trained(holder, live)
-    return Write(writing, node, target, None if is_trained else holder)
+    if holder is not None and code is Code.LEAF_WRITE:
+        # A function's own name for a parameter is free to name something else.
+        is_local = isinstance(holder, ast.Name) and variables.is_local(syntax.scope_of(holder), holder.id)
+        if flow.is_differentiated(holder) if is_local else flow.is_trained(holder, live):
+            holder = None
+    return Write(writing, node, target, holder)
 
 
 def _target(node: ast.AST, live: Live) -> ast.expr | None:

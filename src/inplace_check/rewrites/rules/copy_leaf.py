@@ -40,6 +40,7 @@ def propose(fault: Fault) -> Iterator[Change]:
             Rank.BEST if is_trained else Rank.FALLBACK,
             predicts=f"{kept} Its gradient now passes through the write." if is_trained else None,
             leftovers=None if is_trained else kept,
+            rebinds=(place, name),
         )
 
 

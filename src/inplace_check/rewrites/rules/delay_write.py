@@ -15,15 +15,17 @@ from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Ru
 
 
 def propose(fault: Fault) -> Iterator[Change]:
-    orders, writes = training.orders(fault), fault.conflict.writes
-    if not orders or not writes or any(write.in_backward or write.optimizer for write in writes):
+    writes = fault.conflict.writes
+    if not writes or any(write.in_backward or write.optimizer for write in writes):
+        return
+    if not (orders := training.orders(fault)):
         return
     moved = sorted({order.spoiler for order in orders}, key=syntax.start)
     last = max((order.victim for order in orders), key=syntax.start)
     block = syntax.block_of(last)
     if any(statement not in block or fault.saves_in(statement) for statement in moved):
         return
-    passed = [statement for statement in block[block.index(moved[0]) : block.index(last) + 1] if statement not in moved]
+    passed = (statement for statement in block[block.index(moved[0]) : block.index(last) + 1] if statement not in moved)
     if any(_depend(statement, other, fault) for statement in passed for other in moved):
         return
     is_weight = any(save.is_parameter or save.role == "internal" for save in fault.conflict.saves)

@@ -21,6 +21,9 @@ def propose(fault: Fault) -> Iterator[Change]:
         own = [crossing for crossing in carried if crossing.backward is repeat.backward]
         names = names or [name for crossing in own for name in crossing.stale_names]
         names = [name for name in names if not carriers.is_in_growing_list(name, repeat, fault)]
+        is_unnamed = not fault.conflict.carriers and not staleness.crossings(fault)
+        if names or is_unnamed:
+            names = list(dict.fromkeys([*carriers.other_states(names, repeat, fault.live), *names]))
         if not names:
             continue
         backwards = [training.backward_in(call) for call in fault.conflict.needed_at]

@@ -1,7 +1,6 @@
 """Keep the graph for a second backward pass in the same step.
 
-This is what `retain_graph=True` is for. It is offered only where both passes belong to one round, never to carry a
-graph over to the next.
+This is what `retain_graph=True` is for. It is offered only where no step in between changes the weights of that graph.
 """
 
 from __future__ import annotations
@@ -10,7 +9,7 @@ import ast
 from collections.abc import Iterator
 
 from inplace_check.codes import Code
-from inplace_check.rewrites import building, syntax, training, variables
+from inplace_check.rewrites import building, staleness, syntax, training, variables
 from inplace_check.rewrites.rule import Change, Example, Family, Fault, Rank, Rule
 
 
@@ -20,12 +19,16 @@ def propose(fault: Fault) -> Iterator[Change]:
     frames = [node for call in fault.conflict.earlier_backwards for node in syntax.frames_of(call)[:1]]
     passes = [node for node in frames if isinstance(node, ast.Call) and syntax.callee(node) in ("backward", "grad")]
     is_one_round = training.orders(fault) or (passes and all(_trains_nothing(call, fault) for call in passes))
-    if is_one_round:
+    is_fixed = not any(conflict.writes for conflict in fault.conflicts) and any(
+        crossing.kind == "invariant" and staleness.is_untrained(crossing, fault)
+        for crossing in staleness.crossings(fault)
+    )
+    if is_one_round or is_fixed:
         yield Change(
-            "Keep the graph for the second backward pass",
+            "Keep the graph for the next backward pass",
             "A backward pass frees what the forward pass saved, unless `retain_graph=True` says that another follows.",
             [splice for call in passes for splice in building.add_keyword(call, "retain_graph", "True")],
-            Rank.GOOD,
+            Rank.GOOD if is_one_round else Rank.LAST,
         )
 
 
