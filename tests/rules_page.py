@@ -18,11 +18,15 @@ INTRODUCTION = f"""\
 These are the rewrites that `%%inplace_check` can offer. The tests run every example on this page through the magic, and
 expect the change shown as the first offer, with the label shown.
 
-One fix mends the whole cell, so it may combine several rules and edit several cells or files. Candidates are replayed
-in the order in which an expert would think of them. Where conflicts remain, the rules go on from the edited code, for
-at most {search.MAX_ROUNDS} rounds; the search stops after {search.MAX_REPLAYS} candidates in all. A plain fix that keeps results is offered
-alone. Where there is a real choice, such as lists against copies or stepping later against a new forward pass, there
-are up to {search.MAX_OFFERS} offers. Installed packages are never edited. Where no rule fits, the report gives advice in words.
+One fix mends the whole cell, so it may combine several rules and edit several cells or files. Installed packages are
+never edited. Where no rule fits, the report gives advice in words.
+
+Candidates are replayed in the order in which an expert would think of them. Where conflicts remain, the rules go on
+from the edited code, for at most {search.MAX_ROUNDS} rounds and {search.MAX_REPLAYS} candidates in all.
+
+A plain fix that keeps results is offered alone. Where there is a real choice, such as lists against copies, there are
+up to {search.MAX_OFFERS} offers. A fix that trains the same but leaves another value in a variable, as when a helper
+stops overwriting its argument, comes after one that changes nothing at all.
 """
 
 SECTIONS = {

@@ -3,6 +3,9 @@
 import pytest
 
 import inplace_check
+from inplace_check.report import Origin
+from inplace_check.rewrites import building, syntax
+from inplace_check.sources.text import Source
 
 SETUP = "w = torch.randn(3, 3, requires_grad=True)\nv = torch.randn(3, requires_grad=True)"
 
@@ -89,3 +92,20 @@ def test_a_step_moves_out_of_a_shared_line(notebook):
 def test_without_replay_the_same_fix_is_offered(notebook):
     cell = "p = w.exp()\n{}\np.sum().backward()\n"
     assert mended(notebook, cell.format("p += 1"), " --no-verify") == cell.format("p = p + 1")
+
+
+@pytest.mark.parametrize(
+    ("expression", "copied"),
+    [
+        ("h[t].T", "h[t].T.clone()"),
+        ("a @ b", "(a @ b).clone()"),
+        ("-a", "(-a).clone()"),
+        ("a if c else b", "(a if c else b).clone()"),
+        ("f(a,\n  b)", "f(a,\n  b).clone()"),
+        ("a  # why\n  .exp()", "(a  # why\n  .exp()).clone()"),
+    ],
+)
+def test_a_method_takes_the_whole_expression(expression, copied):
+    text = f"g({expression})"
+    tree = syntax.tree_of(Source(Origin("cell", "In[1]", ""), text, "<cell>"))
+    assert building.called(tree.body[0].value.args[0], "clone") == copied

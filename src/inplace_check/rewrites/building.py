@@ -1,6 +1,6 @@
-"""New code from old, built with LibCST so that brackets, comments and line breaks inside it survive.
+"""New code from old. LibCST changes brackets and argument lists, so that comments and line breaks in them survive.
 
-Only the expression being changed is parsed. LibCST is slow to import, so that waits for the first edit.
+It is slow to import, so that waits for the first such edit, and only the expression being changed is parsed.
 """
 
 from __future__ import annotations
@@ -57,12 +57,13 @@ def _binding(node: ast.AST) -> int:
     return 0 if isinstance(node, loose) else _ATOM
 
 
-def _operand(node: ast.AST, binding: int) -> Any:
-    parsed = _parse(syntax.text(node))
-    spans_lines = "\n" in syntax.text(node) and not _stands_alone(syntax.text(node))
-    if (_binding(node) >= binding and not spans_lines) or parsed.lpar:
-        return parsed
-    return parsed.with_changes(lpar=[_cst().LeftParen()], rpar=[_cst().RightParen()])
+def _operand(node: ast.AST, binding: int) -> str:
+    """The expression, in brackets unless it holds together at least this tightly."""
+    code = syntax.text(node)
+    if _binding(node) >= binding and ("\n" not in code or _stands_alone(code)):
+        return code
+    parsed = _parse(code)
+    return code if parsed.lpar else _code(parsed.with_changes(lpar=[_cst().LeftParen()], rpar=[_cst().RightParen()]))
 
 
 def _stands_alone(code: str) -> bool:
@@ -75,35 +76,35 @@ def _stands_alone(code: str) -> bool:
 
 def atom(node: ast.AST) -> str:
     """The expression, in brackets if a `.method()` or an operator would otherwise take only part of it."""
-    return _code(_operand(node, _ATOM))
+    return _operand(node, _ATOM)
 
 
 def value(node: ast.AST) -> str:
     """The expression, fit to stand on the right of `=`."""
-    return _code(_operand(node, 0))
+    return _operand(node, 0)
 
 
 def called(node: ast.AST, *methods: str) -> str:
     """`node.method()`, for each method in turn."""
-    cst, built = _cst(), _operand(node, _ATOM)
-    for method in methods:
-        built = cst.Call(cst.Attribute(built, cst.Name(method)))
-    return _code(built)
+    return atom(node) + "".join(f".{method}()" for method in methods)
 
 
 def then_call(node: ast.AST, method: str) -> list[Splice]:
     return [] if syntax.callee(node) == method else replace(node, called(node, method))
 
 
-def _right_operand(statement: ast.AugAssign) -> Any:
+def _right_operand(statement: ast.AugAssign) -> str:
     is_power = isinstance(statement.op, ast.Pow)
     return _operand(statement.value, _SIGN if is_power else _BINDING[type(statement.op)] + 1)
 
 
 def combined(left: str, statement: ast.AugAssign) -> str:
     """`left * (b + c)` for the statement `a *= b + c`."""
-    template = _parse(ast.unparse(ast.BinOp(ast.Name("a"), statement.op, ast.Name("b"))))
-    return _code(template.with_changes(left=_parse(left), right=_right_operand(statement)))
+    return f"{left} {sign_of(statement)} {_right_operand(statement)}"
+
+
+def sign_of(statement: ast.AugAssign) -> str:
+    return ast.unparse(ast.BinOp(ast.Name("a"), statement.op, ast.Name("b"))).split()[1]
 
 
 def spelled_out(statement: ast.AugAssign) -> list[Splice]:
@@ -119,7 +120,7 @@ def spelled_out(statement: ast.AugAssign) -> list[Splice]:
     )
     if syntax.end(operand) < syntax.end(statement):  # It has brackets of its own.
         return [head]
-    return [head, *replace(operand, _code(_right_operand(statement)))]
+    return [head, *replace(operand, _right_operand(statement))]
 
 
 def without_underscore(call: ast.Call) -> list[Splice]:

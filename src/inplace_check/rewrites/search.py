@@ -30,23 +30,28 @@ def find_fixes(
     """At most three offers, best first. `judge` replays a candidate; `namespace` is only looked at."""
     search = _Search(namespace, judge)
     offers: list[Offer] = []
+    unproven: list[Offer] = []
     leads: set[int] = set()
     for plan in search.plans(conflicts):
-        if search.replays_left <= 0 or (plan.rank == Rank.LAST and not all(v.only_leftovers for _, v in offers)):
+        is_enough = not all(verdict.only_leftovers for _, verdict in offers + unproven)
+        if search.replays_left <= 0 or (plan.rank == Rank.LAST and is_enough):
             break
-        if plan.lead in leads or (offers and _has_leftovers(plan) and offers[0][1].only_leftovers):
+        if plan.lead in leads or (offers and offers[0][1].only_leftovers and _has_leftovers(plan)):
             continue
         offer = search.pursue(_Draft(), plan, conflicts)
-        if offer is None or any(offer[0].title == other.title for other, _ in offers):
+        if offer is None or any(offer[0].title == other.title for other, _ in offers + unproven):
             continue
-        offers.append(offer)
         leads.add(plan.lead)
         search.replays_left = min(search.replays_left, REPLAYS_AFTER_FIRST_OFFER)
+        if offer[1].safety == "unverified":
+            # The obstacle may be this edit's own, so the search goes on, but for a proven fix or a real choice only.
+            unproven += [offer] if not (offers or unproven) or _has_rival(plan) else []
+            continue
+        offers.append(offer)
         # After a plain fix that keeps results, a lesser one is only more to read and to wait for.
-        is_settled = offer[1].safety != "changes-behavior" and not _has_rival(plan)
-        if is_settled or len(offers) == MAX_OFFERS:
+        if len(offers) == MAX_OFFERS or (offer[1].safety == "same-results" and not _has_rival(plan)):
             break
-    return sorted(offers, key=lambda offer: (offer[1].safety == "unverified", offer[1].only_leftovers))
+    return (sorted(offers, key=lambda offer: offer[1].only_leftovers) + unproven)[:MAX_OFFERS]
 
 
 def _has_rival(plan: Plan) -> bool:

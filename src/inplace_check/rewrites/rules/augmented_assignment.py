@@ -18,7 +18,7 @@ OUT_OF_PLACE = "Make a new tensor instead of overwriting"
 def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
     node = write.node
     if isinstance(node, ast.AugAssign) and write.holder is node.target and not write.is_for_others:
-        sign = ast.unparse(ast.BinOp(ast.Name("a"), node.op, ast.Name("b"))).split()[1]
+        sign = building.sign_of(node)
         yield Change(
             OUT_OF_PLACE,
             f"`{sign}=` overwrites `{write.name}`, whereas `{write.name} = {write.name} {sign} ...` leaves the old "
