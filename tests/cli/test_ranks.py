@@ -1,11 +1,15 @@
 """Two gloo ranks on loopback."""
 
+import inspect
 import json
 import socket
 
 import pytest
 from code_pages import IMPORTS, examples_of
+from torch.nn.parallel import DistributedDataParallel
 
+BROADCAST_KEEPS_VERSIONS = "preserve_version_counter" in inspect.getsource(DistributedDataParallel._sync_buffers)
+AS_IN_OLDER_RELEASES = "torch.autograd._unsafe_preserve_version_counter = lambda tensors: torch.no_grad()\n"
 TRAINING = """
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
@@ -57,13 +61,19 @@ def test_fault_on_one_rank_is_located_and_the_job_ends(torchrun):
     assert {fix["safety"] for fix in report["fixes"]} == {"unverified"}
 
 
+def test_batch_norm_twice_is_reported_exactly_where_pytorch_fails(torchrun):
+    result = torchrun(examples_of("IP018")[0], "-m", "inplace_check", "--json")
+    statuses = {json.loads(line)["status"] for line in result.stdout.splitlines()}
+    assert statuses == ({"clean"} if BROADCAST_KEEPS_VERSIONS else {"fault"})
+
+
 def test_buffer_broadcast_between_two_forward_passes(torchrun):
     failing, mended = examples_of("IP018")
-    result = torchrun(failing, "-m", "inplace_check", "--json")
+    result = torchrun(AS_IN_OLDER_RELEASES + failing, "-m", "inplace_check", "--json")
     reports = [json.loads(line) for line in result.stdout.splitlines()]
     assert result.returncode != 0 and reports
     for report in reports:
         (finding,) = report["findings"]
-        assert (finding["code"], finding["saved_at"]["line"], finding["written_at"][0]["line"]) == ("IP018", 5, 5)
-        assert "broadcast_buffers=False" in json.dumps(report)
-    assert torchrun(mended, "-m", "inplace_check").returncode == 0
+        assert (finding["code"], finding["saved_at"]["line"], finding["written_at"][0]["line"]) == ("IP018", 6, 6)
+        assert report["fixes"][0]["edits"][0]["after"].endswith(mended)
+    assert torchrun(AS_IN_OLDER_RELEASES + mended, "-m", "inplace_check").returncode == 0

@@ -136,8 +136,9 @@ def group(uses: Sequence[StaleUse], resolver: Resolver) -> list[Group]:
 
     for use in overwritten:
         line, write = resolver.line(use.place), first_write_after(use)
-        is_direct = use.place.library is None
-        operand = (resolver.user_span(use.place), use.position) if is_direct or not use.is_parameter else None
+        # A network's many weights, or buffers, that one call overwrites together make one finding.
+        is_state = use.is_parameter or (write is not None and write.access.operation == "broadcast_buffers_")
+        operand = None if is_state and use.place.library else (resolver.user_span(use.place), use.position)
         leaders[leader((line, use.memory))] = leader((line, operand, write and resolver.line(write.place)))
     members = defaultdict(list)
     for use in sorted(overwritten, key=lambda use: use.access.tick):

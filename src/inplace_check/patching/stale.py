@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import torch
 
-from inplace_check.recording import internals
+from inplace_check.recording import internals, pins
 from inplace_check.replay.inspection import grad_of
 from inplace_check.replay.leftovers import clear_grad, is_leftover
 from inplace_check.replay.reachable import Reachable
@@ -54,11 +54,11 @@ def clear(objects: Reachable, born_after: int) -> None:
 
 def was_overwritten_since(tensor: torch.Tensor, born_after: int) -> bool:
     """Whether an earlier cell computed this tensor and the failed cell wrote to it, which clearing cannot undo."""
-    try:
-        node = tensor.grad_fn if internals.version_of(tensor) else None
-    except RuntimeError:  # A view that PyTorch refuses to use since its base was written.
-        return False
+    node = pins.node_of(tensor) if internals.version_of(tensor) else None
     # The first input of an in-place operation's node is the history that the tensor had before.
+    walked = []
     while node is not None and internals.sequence_number(node) >= born_after:
+        walked.append(node)
         node = node.next_functions[0][0] if node.next_functions else None
+    pins.pin_walked(walked)
     return node is not None

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from inplace_check.recording import memory, scopes
+from inplace_check.recording import pins, scopes
 from inplace_check.recording.events import Crossing
 from inplace_check.recording.graphs import Node, Walk
 from inplace_check.recording.places import Place, user_frames
@@ -30,7 +30,7 @@ class Carriers:
         names: dict[tuple[int, int], tuple[str, str]] = {}
         for scope in user_frames(frame):
             for name, value in scopes.named_values(scope.f_locals):
-                if isinstance(value, Tensor) and (node := memory.node_of(value)) is not None:
+                if isinstance(value, Tensor) and (node := pins.node_of(value)) is not None:
                     names.setdefault((node._sequence_nr(), value.output_nr), (name, scope.f_code.co_name))
         self._names = names | self._names
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from inplace_check.messages import is_in_place_error
 from inplace_check.recording import stacks
@@ -59,7 +60,7 @@ def detach(recorder: Recorder) -> None:
             _installed.close()
 
 
-def _detours() -> Iterator[contextlib.AbstractContextManager[None]]:
+def _detours() -> Iterator[contextlib.AbstractContextManager[Any]]:
     autograd = torch._C._autograd
     yield _wrapped(torch.autograd, "_engine_run_backward", _run_backward)
     yield replaced(autograd, "_push_saved_tensors_default_hooks", _push_hooks)
@@ -68,6 +69,9 @@ def _detours() -> Iterator[contextlib.AbstractContextManager[None]]:
     yield replaced(torch.overrides, "has_torch_function", has_torch_function)
     yield replaced(torch.autograd.function.BackwardCFunction, "saved_tensors", property(_original_saved_tensors))
     yield _wrapped(threading.Thread, "start", _start_thread)
+    yield _wrapped(torch.optim.Optimizer, "zero_grad", _zero_grad)
+    yield register_optimizer_step_pre_hook(_before_step)
+    yield register_optimizer_step_post_hook(_after_step)
     yield warnings_at_their_callers()
     if hasattr(torch.distributed, "_broadcast_coalesced"):
         yield _wrapped(torch.distributed, "_broadcast_coalesced", _broadcast)
@@ -137,6 +141,26 @@ def _original_saved_tensors(context: Any) -> tuple[Any, ...]:
             is_intact = save is not None and save.hooks is None and save.original is None and save.before is None
             restored.append(save.tensor if save and is_intact and save.tensor._version == save.version else tensor)
     return tuple(restored)
+
+
+def _zero_grad(zero_grad: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if recorder := recorder_here():
+        recorder.rest()
+    try:
+        return zero_grad(*args, **kwargs)
+    finally:
+        _after_step()
+
+
+def _before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    runs_users_code = len(args) > 1 or kwargs or not type(optimizer).__module__.startswith("torch.")
+    if not runs_users_code and (recorder := recorder_here()):
+        recorder.rest()
+
+
+def _after_step(*_: Any) -> None:
+    if recorder := recorder_here():
+        recorder.wake()
 
 
 def _start_thread(start: Callable[..., Any], thread: threading.Thread) -> None:

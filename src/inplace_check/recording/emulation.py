@@ -77,6 +77,8 @@ class Emulator:
         base = memory.base_of(target)
         if code is Code.MULTI_OUTPUT_VIEW:
             self._slice_anew(target)
+        elif _repeats_elements(target):
+            self._copy(target)
         elif code is Code.LEAF_WRITE:
             self._replace(base, _SameMemory.apply(base))
         elif code is Code.NO_GRAD_VIEW:
@@ -84,9 +86,12 @@ class Emulator:
         elif code is Code.CUSTOM_FUNCTION_VIEW:
             self._replace(target, _SameMemory.apply(target))
         else:
-            copy = target.clone(memory_format=torch.contiguous_format)
-            self.refused_memory[memory.memory_key(copy)] = copy
-            self._replace(target, copy)
+            self._copy(target)
+
+    def _copy(self, target: Tensor) -> None:
+        copy = target.clone(memory_format=torch.contiguous_format)
+        self.refused_memory[memory.memory_key(copy)] = copy
+        self._replace(target, copy)
 
     def _without_out(self, run: Run, func: Any, args: Any, kwargs: Any) -> Any:
         result = run(func, args, {name: value for name, value in kwargs.items() if name != "out"})
@@ -104,6 +109,10 @@ class Emulator:
         """An ordinary view of the same elements, in place of a restricted one."""
         if view._base is not None and _autograd._get_creation_meta(view) != _autograd.CreationMeta.DEFAULT:
             self._replace(view, view._base.as_strided(view.shape, view.stride(), view.storage_offset()))
+
+
+def _repeats_elements(tensor: Tensor) -> bool:
+    return any(stride == 0 and length > 1 for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
 
 
 def _with_copied_operands(target: Tensor, args: Any, kwargs: Any) -> tuple[Any, Any]:

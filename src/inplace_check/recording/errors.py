@@ -7,9 +7,9 @@ import re
 import torch
 from torch import Tensor
 
-from inplace_check.recording import stacks
+from inplace_check.recording import pins, stacks
 from inplace_check.recording.events import Save
-from inplace_check.recording.graphs import current_node
+from inplace_check.recording.graphs import current_node, is_result_of
 from inplace_check.recording.operations import name_of
 
 
@@ -56,20 +56,20 @@ def _output_nr(save: Save) -> int:
 
 def _producer_name(save: Save) -> str | None:
     """PyTorch names the saving node for a saved result, and otherwise the last node to have written the tensor."""
-    original = save.tensor if save.original is None else save.original()
-    node = current_node()
-    if node is not None and save.producer == node._sequence_nr() and not (save.log and _was_view(save)):
+    node, is_view = current_node(), save.base is not None
+    if node is not None and not is_view and is_result_of(node, save):
         return node.name()
-    if original is not None:
-        return original.grad_fn.name() if original.grad_fn else None
-    if save.is_result and _was_view(save):
-        # The node of a write to a view is hidden inside CopySlices, and is named after the operation.
-        return name_of(save.function).title().replace("_", "") + "Backward0"
-    if _was_view(save):
-        return "AsStridedBackward0"
-    written = [write.node for write in save.log.writes if write.node] if save.log else []
-    return written[-1] if written else save.producer_name
+    if (original := save.tensor if save.original is None else save.original()) is not None:
+        maker = pins.node_of(original)
+        return maker.name() if maker else None
+    if is_view:
+        return _node_name(save.function) if save.is_result else "AsStridedBackward0"
+    if write := next((write for write in reversed(save.log.writes if save.log else []) if write.tracked), None):
+        is_partial = write.is_view or write.access.operation == "__setitem__"
+        return "torch::autograd::CopySlices" if is_partial else _node_name(write.function)
+    return save.producer[1] if save.producer else None
 
 
-def _was_view(save: Save) -> bool:
-    return save.base is not None
+def _node_name(function: object) -> str:
+    """For a node that is out of reach. Nodes are named after their operation."""
+    return name_of(function).title().replace("_", "") + "Backward0"

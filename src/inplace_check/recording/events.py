@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from torch import Tensor
@@ -13,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from inplace_check.codes import Code
 from inplace_check.geometry import Access, Geometry
 from inplace_check.recording.memory import Snapshot
-from inplace_check.recording.places import Place
+from inplace_check.recording.places import Place, Trail
 from inplace_check.sources.text import Span
 
 if TYPE_CHECKING:
@@ -33,27 +34,29 @@ class Sighting:
 class Save:
     """What autograd keeps in place of a saved tensor.
 
-    Class-level defaults keep the common case cheap: most saves are never written to.
+    Most saves are never written to, so only the slots are always set, and the rest have class-level defaults.
     """
+
+    __slots__ = ("__dict__", "__weakref__", "before", "function", "position", "tensor", "tick", "trail", "version")
 
     tensor: Tensor
     version: int
-    place: Place
+    trail: Trail
     tick: float
-    function: Any = None
-    position: Position | None = None
-    # Where `tensor` is a detached alias: the tensor as autograd handed it over, its base and the node that made it.
+    function: Any
+    position: Position | None
+    before: Snapshot | None
+    # Where `tensor` is a detached alias: the tensor as autograd handed it over, and its base.
     original: weakref.ref[Tensor] | None = None
     base: weakref.ref[Tensor] | None = None
-    producer: int | None = None
-    producer_name: str | None = None
     output_nr = 0
+    # The sequence number and name of the node that had made `original` when it was first written.
+    producer: tuple[int, str] | None = None
     is_result = False
-    # The CopySlices node that hides the saving node from a walk of the graph.
-    hidden_in: int | None = None
+    # For a write to a view: the sequence numbers among which is the CopySlices that hides the saving node.
+    hidden_in: range | None = None
     geometry: Geometry | None = None
     log: WriteLog | None = None
-    before: Snapshot | None = None
     missed_a_write = False
     freed_by: BackwardPass | None = None
     sighting: Sighting | None = None
@@ -62,6 +65,10 @@ class Save:
     packed: Any = None
     storage: Any = None
     dtype: Any = None
+
+    @cached_property
+    def place(self) -> Place:
+        return Place.of(self.trail)
 
 
 @dataclass(eq=False)
@@ -79,7 +86,6 @@ class Write:
     in_backward: bool = False
     to_parameter: bool = False
     optimizer: weakref.ref[Any] | None = None
-    node: str | None = None
     selector_versions: tuple[tuple[Tensor, int], ...] = ()
     sighting: Sighting | None = None
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from inplace_check.recording import pins
 from inplace_check.recording.events import Neighbourhood, NodeSketch, Save
 from inplace_check.recording.places import Place
 
@@ -55,6 +56,7 @@ class Walk:
                 if producer is not None and producer not in self.consumers:
                     self.consumers[producer] = node
                     queue.append(producer)
+        pins.pin_walked(self.consumers)
 
     def leaves(self) -> list[Tensor]:
         return [node.variable for node in self.consumers if node.name().endswith("AccumulateGrad")]
@@ -90,4 +92,17 @@ class Walk:
 
 
 def is_younger_than(tensor: Tensor, sequence_nr: int) -> bool:
-    return tensor.grad_fn is not None and tensor.grad_fn._sequence_nr() >= sequence_nr
+    node = pins.node_of(tensor)
+    return node is not None and node._sequence_nr() >= sequence_nr
+
+
+def is_result_of(node: Node | None, save: Save) -> bool:
+    """Whether the node saved its own result, rather than an input."""
+    if node is None or save.original is None:
+        return False
+    if save.producer is not None:
+        return save.producer[0] == node._sequence_nr()
+    if (original := save.original()) is not None:
+        return pins.node_of(original) is node
+    slots = (name for name in dir(node) if name.startswith("_raw_saved_result"))
+    return any(getattr(getattr(node, name), "data", None) is save for name in slots)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,14 +26,15 @@ class UserHooks:
 
     def pack(self, tensor: Tensor) -> Save:
         save = Save()
-        save.hooks = self.theirs[0]
+        save.hooks, save.before = self.theirs[0], None
         try:
+            self.recorder.wake()
             with stacks.unobserved():
                 if memory.has_values(tensor):
                     # Hooks exist to free memory, so only remember which memory it was.
                     save.storage = StorageWeakRef(tensor.untyped_storage())
                     save.geometry, save.dtype = memory.geometry_of(tensor), tensor.dtype
-                    self.recorder.note_save(save, tensor, sys._getframe(1))
+                    self.recorder.pack(tensor, save)
                     save.tensor = None  # type: ignore[assignment]
         except Exception as bug:
             self.recorder.note_bug(bug)

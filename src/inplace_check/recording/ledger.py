@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from inplace_check.recording.events import Save, Write
+from inplace_check.recording.memory import memory_key
 
 WRITE_LIMIT = 20_000
 _FIRST_SWEEP = 4096
@@ -74,22 +75,42 @@ def _signature(value: Any) -> Hashable:
 
 
 class Ledger:
-    """Holds saves weakly: when autograd lets one go, it is gone from here too."""
+    """Holds saves weakly: when autograd lets one go, it is gone from here too.
+
+    A new save only joins `unfiled`. Most are freed before anything is written, and never need filing by memory.
+    """
 
     def __init__(self) -> None:
-        self.unwritten: dict[int, list[weakref.ref[Save]]] = {}
+        self.unfiled: list[weakref.ref[Save]] = []
         self.logs: dict[int, WriteLog] = {}
-        self.until_sweep = _FIRST_SWEEP
+        self._unwritten: dict[int, list[weakref.ref[Save]]] = {}
+        self._until_sweep = _FIRST_SWEEP
 
-    def add(self, key: int, save: Save) -> None:
-        self.unwritten.setdefault(key, []).append(weakref.ref(save))
-        self.until_sweep -= 1
-        if not self.until_sweep:
+    def file(self) -> None:
+        # Taken in this way, none is lost while another thread adds to the list.
+        references = self.unfiled[:]
+        del self.unfiled[: len(references)]
+        for reference in references:
+            if (save := reference()) is not None:
+                key = memory_key(save.tensor) if save.hooks is None else save.storage.cdata
+                self._unwritten.setdefault(key, []).append(reference)
+                self._until_sweep -= 1
+        if self._until_sweep <= 0:
             self._sweep()
+
+    def is_empty(self) -> bool:
+        """No save is alive, so no write can matter."""
+        if next(self.live_saves(), None) is not None:
+            return False
+        self._unwritten.clear()
+        self.logs.clear()
+        return True
 
     def open_log(self, key: int) -> tuple[WriteLog | None, list[Save]]:
         """The log of this memory if it has a live save, and the saves that have only now been put in it."""
-        references = self.unwritten.pop(key, ())
+        if self.unfiled:
+            self.file()
+        references = self._unwritten.pop(key, ())
         fresh = [save for reference in references if (save := reference()) is not None]
         log = self.logs.get(key)
         if log is not None and log.newest_save() is None:
@@ -101,13 +122,15 @@ class Ledger:
 
     def put_in_log(self, key: int, save: Save) -> None:
         """Move one save to the log at once."""
-        if weakref.ref(save) in self.unwritten.get(key, ()):
-            self.unwritten[key].remove(weakref.ref(save))
+        self.file()
+        if weakref.ref(save) in self._unwritten.get(key, ()):
+            self._unwritten[key].remove(weakref.ref(save))
             self._join(key, save)
 
     def forget(self, saves: Iterable[Save]) -> None:
+        self.file()
         gone = {id(save) for save in saves}
-        for references in self.unwritten.values():
+        for references in self._unwritten.values():
             references[:] = [reference for reference in references if id(reference()) not in gone]
 
     def _join(self, key: int, save: Save) -> WriteLog:
@@ -116,17 +139,18 @@ class Ledger:
         return log
 
     def live_saves(self) -> Iterator[Save]:
-        for references in [*self.unwritten.values(), *(log.saves for log in self.logs.values())]:
+        self.file()
+        for references in itertools.chain(self._unwritten.values(), (log.saves for log in self.logs.values())):
             yield from (save for reference in references if (save := reference()) is not None)
 
     def _sweep(self) -> None:
         alive = 0
-        for key, references in list(self.unwritten.items()):
+        for key, references in list(self._unwritten.items()):
             references[:] = [reference for reference in references if reference() is not None]
             alive += len(references)
             if not references:
-                del self.unwritten[key]
+                del self._unwritten[key]
         for key, log in list(self.logs.items()):
             if log.newest_save() is None:
                 del self.logs[key]
-        self.until_sweep = max(_FIRST_SWEEP, 2 * (alive + len(self.logs)))
+        self._until_sweep = max(_FIRST_SWEEP, 2 * (alive + len(self.logs)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import zlib
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -36,14 +35,6 @@ def geometry_of(tensor: Tensor) -> Geometry | None:
 
 def base_of(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
-
-
-def node_of(tensor: Tensor) -> Any:
-    """`grad_fn`, which raises for a view that PyTorch no longer lets anyone use."""
-    try:
-        return tensor.grad_fn
-    except RuntimeError:
-        return None
 
 
 def is_parameter(tensor: Tensor) -> bool:

@@ -146,3 +146,10 @@ def position_of(key: int, args: Arguments) -> Position | None:
                 if isinstance(item, Tensor) and storage_key(item) == key:
                     return position, index
     return None
+
+
+def index_of(tensor: Tensor, args: Arguments) -> int | None:
+    for index, argument in enumerate(args):
+        if argument is tensor:
+            return index
+    return None

@@ -152,10 +152,11 @@ class Passes:
             return
         hidden = collections.defaultdict(list)
         for save in self._recorder.ledger.live_saves():
-            if save.hidden_in is not None:
-                hidden[save.hidden_in].append(save)
+            for sequence_nr in save.hidden_in or ():
+                hidden[sequence_nr].append(save)
         for node in self.stack[-1].walk.consumers:
-            for save in {*saves_of(node), *hidden.get(node._sequence_nr(), ())}:
+            is_wrapper = node.name().endswith("CopySlices")
+            for save in hidden.get(node._sequence_nr(), ()) if is_wrapper else saves_of(node):
                 is_stale = save is not blamed and save.hooks is None and save.tensor._version != save.version
                 if is_stale and will_run(node):
                     self.note_stale(save, save.tensor, "version", node, blamed=False)

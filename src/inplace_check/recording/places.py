@@ -12,9 +12,14 @@ from inplace_check.sources.ownership import Owner, owners
 
 Instruction = tuple[CodeType, int]
 
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
-_USER, _TORCH, _SHELL = Owner.USER, Owner.TORCH, Owner.SHELL
-_new = tuple.__new__
+_MODULE_CALL = torch.nn.Module.__call__.__code__
+_USER, _TORCH, _PACKAGE, _SHELL = Owner.USER, Owner.TORCH, Owner.PACKAGE, Owner.SHELL
+# The interpreter is quickest with a plain dict.
+_owners: dict[str, Owner] = {}
+
+
+# A Place before it is needed: code and instruction in turn for each frame, and then its other fields.
+Trail = list[Any]
 
 
 class Place(NamedTuple):
@@ -25,6 +30,10 @@ class Place(NamedTuple):
     module: weakref.ref[torch.nn.Module] | None
     root_module: weakref.ref[torch.nn.Module] | None
 
+    @classmethod
+    def of(cls, trail: Trail) -> Place:
+        return cls(list(zip(trail[:-1:2], trail[1::2], strict=True)), *trail[-1] or (None, None, None))
+
     @property
     def key(self) -> tuple[int, ...]:
         """Equal for the repeats of a loop. Code objects hash slowly, and compare equal across files."""
@@ -33,32 +42,47 @@ class Place(NamedTuple):
 
 
 def capture(frame: FrameType | None) -> Place:
-    frames: list[Instruction] = []
+    return Place.of(trail_of(frame))
+
+
+def trail_of(frame: Any) -> Trail:
+    """This runs for every saved tensor, so it builds as few objects as it can."""
+    trail: Trail = []
     in_torch = in_package = innermost_call = outermost_call = None
     while frame is not None:
         code = frame.f_code
-        owner = owners[code.co_filename]
+        try:
+            owner = _owners[code.co_filename]
+        except KeyError:
+            owner = _owners[code.co_filename] = owners[code.co_filename]
         if owner is _USER:
-            frames.append((code, frame.f_lasti))
+            trail.append(code)
+            trail.append(frame.f_lasti)
             if code.co_name == "<module>":
                 break
-        elif owner is _SHELL:
-            break
         elif code is _MODULE_CALL:
             outermost_call = frame
             innermost_call = innermost_call or frame
-        elif owner and not frames:
+        elif owner is _SHELL:
+            break
+        elif not trail:
             if owner is _TORCH:
                 in_torch = in_torch or (code, frame.f_lasti)
-            else:
+            elif owner is _PACKAGE:
                 in_package = in_package or (code, frame.f_lasti)
         frame = frame.f_back
-    module = root = None
-    if innermost_call is not None and outermost_call is not None:
-        module = root = weakref.ref(innermost_call.f_locals["self"])
-        if outermost_call is not innermost_call:
-            root = weakref.ref(outermost_call.f_locals["self"])
-    return _new(Place, (frames, in_package or in_torch, module, root))
+    library = in_package or in_torch
+    if innermost_call is None or outermost_call is None:
+        trail.append(library and (library, None, None))
+    else:
+        module = weakref.ref(innermost_call.f_locals["self"])
+        root = module if outermost_call is innermost_call else weakref.ref(outermost_call.f_locals["self"])
+        trail.append((library, module, root))
+    return trail
+
+
+def is_in_library(trail: Trail) -> bool:
+    return trail[-1] is not None and trail[-1][0] is not None
 
 
 def running_optimizer(frame: FrameType | None) -> Any:

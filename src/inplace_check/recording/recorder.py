@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-from inplace_check.recording import detours, memory, operations, refusals, stacks, writes
+from inplace_check.recording import detours, memory, operations, pins, refusals, stacks, writes
 from inplace_check.recording.compiled import aside_in_compiled_code
 from inplace_check.recording.errors import stale_save_error
 from inplace_check.recording.events import BackwardPass, History, Refusal, Save, Write
@@ -24,12 +24,15 @@ from inplace_check.recording.hooks import UserHooks
 from inplace_check.recording.ledger import Ledger, WriteLog, next_tick
 from inplace_check.recording.operations import Kind, kinds, writes_by_keyword
 from inplace_check.recording.passes import Passes, Running
-from inplace_check.recording.places import Place, capture
+from inplace_check.recording.places import Place, Trail, capture, is_in_library, trail_of
 from inplace_check.recording.stacks import unobserved
 from inplace_check.recording.stale import Cause
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _READS, _WRITES = Kind.READS, Kind.WRITES
+_getframe, _ref = sys._getframe, weakref.ref
+_only_reading: set[Any] = set()
+_UNFILED_LIMIT = 20_000
 
 # Graphs outlive cells, so all live recorders share one ledger.
 _ledger = Ledger()
@@ -59,9 +62,13 @@ class Recorder(TorchFunctionMode):
         self.hooks: stacks.Hooks = (self.pack, unpack)
         self.thread = threading.get_ident()
         self.is_attached = False
-        # The operation in progress, as (function, arguments), and the saves that it has made if it writes.
-        self._call: tuple[Any, Any] | None = None
+        # The operation in progress, if `_args` is set, and the saves that it has made if it writes.
+        self._function: Any = None
+        self._args: Any = None
+        self._trail: Trail | None = None
         self._saved_by_write: list[Save] | None = None
+        self._gave_to_numpy = False
+        self._is_resting = False
         self._exit = contextlib.ExitStack()
 
     @property
@@ -82,6 +89,7 @@ class Recorder(TorchFunctionMode):
 
     def __exit__(self, *exception: object) -> None:
         self._exit.close()
+        pins.release()
 
     def attach(self) -> None:
         self.is_attached = True
@@ -92,11 +100,22 @@ class Recorder(TorchFunctionMode):
 
     def detach(self) -> None:
         if self.is_attached:
-            self.is_attached = False
+            self.is_attached = self._is_resting = False
             stacks.remove_mode(self)
             others = [hooks for hooks in stacks.take_hooks() if hooks != self.hooks]
             stacks.put_hooks([getattr(getattr(hooks[0], "__self__", None), "theirs", hooks) for hooks in others])
             detours.detach(self)
+
+    def rest(self) -> None:
+        """Let an optimizer's many small operations by, if there is no save for them to hit. Any save wakes us."""
+        with self.bookkeeping():
+            if not self._is_resting and self.ledger.is_empty():
+                self._is_resting = stacks.remove_mode(self)
+
+    def wake(self) -> None:
+        if self._is_resting:
+            self._is_resting = False
+            stacks.push_mode(self)
 
     def around_hooks(self, pack: Callable[..., Any], unpack: Callable[..., Any]) -> stacks.Hooks:
         wrapped = UserHooks(self, pack, unpack)
@@ -115,59 +134,75 @@ class Recorder(TorchFunctionMode):
             self.note_bug(bug)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kind = kinds[func]
-        if kind is _WRITES or (kwargs and writes_by_keyword(kwargs)):
-            return self.run_write(func, args, kwargs or {})
-        self._call = (func, args)
+        if kwargs or func not in _only_reading:
+            kind = kinds[func]
+            if kind is _WRITES or (kwargs and writes_by_keyword(kwargs)):
+                return self.run_write(func, args, kwargs or {})
+            if kind is not _READS:
+                return self._run_exposing(kind, func, args, kwargs or {})
+            _only_reading.add(func)
+        self._function = func
+        self._args = args
         try:
-            result = func(*args, **kwargs) if kwargs else func(*args)
+            return func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
             return self.refused(error, func, args, kwargs or {})
         finally:
-            self._call = None
-        if kind is not _READS and result is not None:
-            self._note_exposure(kind, args[0], result)
-        return result
+            self._args = self._trail = None
 
-    def pack(self, tensor: Tensor) -> Save:
-        save = Save()
-        try:
-            if self._call is not None and type(tensor) in _PLAIN_TYPES:
-                self.note_save(save, tensor, sys._getframe(1))
-            else:
+    def pack(self, tensor: Tensor, save: Save | None = None) -> Save:
+        """Autograd calls this for each tensor that it saves, so the usual case is kept in one piece."""
+        args = self._args
+        if save is None:
+            save = Save()
+            if args is None or type(tensor) not in _PLAIN_TYPES:
+                self.wake()
                 with unobserved():
-                    self.note_save(save, tensor, sys._getframe(1))
-        except Exception as bug:
-            self.note_bug(bug)
-            with unobserved():
-                save.tensor, save.version = tensor.detach(), tensor._version
-        return save
-
-    def note_save(self, save: Save, tensor: Tensor, frame: FrameType) -> None:
+                    return Recorder.pack(self, tensor, save)
         save.tensor = tensor
         save.version = tensor._version
         save.tick = next_tick()
-        save.place = capture(frame)
-        is_input = False
-        if (call := self._call) is not None:
-            save.function, args = call
-            for position, argument in enumerate(args):
-                if argument is tensor:
-                    save.position = position
-                    is_input = self._saved_by_write is None
-                    break
+        save.before = position = None
+        try:
+            if args is None:
+                save.function = None
+                save.trail = trail_of(_getframe(1))
+            else:
+                save.function = self._function
+                if (trail := self._trail) is None:
+                    # One frame up is our own `__torch_function__`, or plumbing under it.
+                    trail = self._trail = trail_of(_getframe(2))
+                save.trail = trail
+                if args and args[0] is tensor:
+                    position = 0
+                elif len(args) > 1:
+                    position = 1 if args[1] is tensor else operations.index_of(tensor, args)
+            save.position = position
+            unfiled = self.ledger.unfiled
+            unfiled.append(_ref(save))
+            if len(unfiled) > _UNFILED_LIMIT:
+                self.ledger.file()
             if self._saved_by_write is not None:
                 self._saved_by_write.append(save)
-        if not is_input and not tensor.is_leaf:
-            _hold_without_cycle(save, tensor)
+                position = None
+            if tensor.is_leaf:
+                is_fresh = False
+            else:
+                is_fresh = not _hold_without_cycle(save) if position is None else tensor._base is None
+            if not is_fresh or self._gave_to_numpy:
+                self._note_older_memory(save, tensor)
+        except Exception as bug:
+            self.note_bug(bug)
+        return save
+
+    def _note_older_memory(self, save: Save, tensor: Tensor) -> None:
+        """Unlike a fresh result, a leaf or a view may share its memory with an argument, or with NumPy."""
         try:
             storage = tensor.untyped_storage()
         except RuntimeError:
-            self.ledger.add(tensor._cdata, save)
             return
-        self.ledger.add(storage._cdata, save)
-        if call is not None and save.position is None and (tensor.is_leaf or save.base is not None):
-            save.position = operations.position_of(storage._cdata, call[1])
+        if save.position is None and self._args is not None and not is_in_library(save.trail):
+            save.position = operations.position_of(storage._cdata, self._args)
         if not storage.resizable() and memory.numpy_may_write(tensor):
             self.take_snapshot(save, tensor)
 
@@ -182,21 +217,21 @@ class Recorder(TorchFunctionMode):
                 targets = [self._aim(func, *target) for target in operations.targets_of(func, args, kwargs)]
         except Exception as bug:
             self.note_bug(bug)
-        tick = next_tick()
-        self._call = (func, args)
+        tick, first_node = next_tick(), stacks.sequence_nr()
+        self._function, self._args = func, args
         saves = self._saved_by_write = []
         try:
             result = func(*args, **kwargs)
         except RuntimeError as error:
             return self.refused(error, func, args, kwargs)
         finally:
-            self._call = self._saved_by_write = None
-        try:
-            with unobserved():
+            self._args = self._trail = self._saved_by_write = None
+        if saves or self.ledger.logs:
+            with self.bookkeeping():
+                for save in saves:
+                    save.hidden_in = range(first_node, stacks.sequence_nr())
                 for target in targets:
                     self._note_write(target, tick, func, args, kwargs, saves)
-        except Exception as bug:
-            self.note_bug(bug)
         return result
 
     def _aim(self, func: Any, position: Any, tensor: Tensor) -> writes.Target:
@@ -213,6 +248,9 @@ class Recorder(TorchFunctionMode):
         """Just before `tensor`'s memory changes, note what its saves look like."""
         log, fresh = self.ledger.open_log(key)
         for save in fresh:
+            original = save.original() if save.original else None
+            if original is not None and (node := pins.node_of(original)) is not None:
+                save.producer = node._sequence_nr(), node.name()
             if save.hooks is None:
                 save.geometry = save.geometry or memory.geometry_of(save.tensor)
                 save.missed_a_write = save.tensor._version != save.version
@@ -225,10 +263,7 @@ class Recorder(TorchFunctionMode):
     ) -> None:
         if not (saves or target.key in self.ledger.logs) or not writes.did_write(target, func):
             return
-        base = target.tensor._base
         for save in saves:
-            if base is not None and base.grad_fn is not None:
-                save.hidden_in = base.grad_fn._sequence_nr()
             if save.hooks is None and save.tensor._version != save.version:
                 # One operation saved this and then overwrote it.
                 save.tick = tick - 0.5
@@ -241,15 +276,17 @@ class Recorder(TorchFunctionMode):
     def log_write(self, log: WriteLog, write: Write, tensor: Tensor) -> None:
         log.add(write)
 
-    def _note_exposure(self, kind: Kind, tensor: Tensor, result: Any) -> None:
-        try:
-            with unobserved():
+    def _run_exposing(self, kind: Kind, func: Any, args: Any, kwargs: Any) -> Any:
+        """The call hands out memory that can be written with no tensor operation."""
+        result = func(*args, **kwargs)
+        if result is not None:
+            with self.bookkeeping():
                 if kind is Kind.GIVES_GRAD:
                     self.passes.read_grads[memory.memory_key(result)] = weakref.ref(result)
                 else:
-                    self.open_log(memory.memory_key(tensor), tensor, may_go_uncounted=True)
-        except Exception as bug:
-            self.note_bug(bug)
+                    self._gave_to_numpy = True
+                    self.open_log(memory.memory_key(args[0]), args[0], may_go_uncounted=True)
+        return result
 
     def refused(self, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Any:
         self.note_refusal(error, func, args, kwargs)
@@ -261,7 +298,7 @@ class Recorder(TorchFunctionMode):
         return None
 
     def run_backward(self, run: Callable[..., Any], roots: Any, args: Any, kwargs: Any) -> Any:
-        self._call = None
+        self._args = None
         with self.passes.running(roots, keeps_graph=bool(args[1])), stacks.with_mode(self):
             return run(roots, *args, **kwargs)
 
@@ -294,25 +331,28 @@ class Recorder(TorchFunctionMode):
         return tensor
 
     def place_of(self, node: Node) -> Place | None:
-        return next((save.place for save in saves_of(node) if hasattr(save, "place")), None)
+        return next((save.place for save in saves_of(node) if hasattr(save, "trail")), None)
 
     def crossings_to(self, running: Running, node: Node, boundary: int) -> tuple[Any, ...]:
         return ()
 
 
-def _hold_without_cycle(save: Save, tensor: Tensor) -> None:
-    """A node that held its own result would keep itself alive, so what may be a result is held detached."""
-    producer: Node = tensor.grad_fn
+def _hold_without_cycle(save: Save) -> bool:
+    """A node that held its own result would keep itself alive, so what may be a result is held detached.
+
+    Tells whether the tensor is a view.
+    """
+    tensor = save.tensor
     if (base := tensor._base) is not None:
         save.base = weakref.ref(base)
-    elif save.function is None and _is_dressed(tensor) and not isinstance(producer, BackwardCFunction):
-        return
+    elif save.function is None and _is_dressed(tensor) and not isinstance(pins.node_of(tensor), BackwardCFunction):
+        return False
     save.original = weakref.ref(tensor)
-    save.producer = producer._sequence_nr()
-    save.producer_name = producer.name()
-    save.output_nr = tensor.output_nr
+    if output_nr := tensor.output_nr:
+        save.output_nr = output_nr
     if save.hooks is None:
         save.tensor = tensor.detach()
+    return base is not None
 
 
 def _is_dressed(tensor: Tensor) -> bool:

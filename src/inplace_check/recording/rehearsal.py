@@ -72,6 +72,9 @@ class Rehearsal(Recorder):
             self._exit.enter_context(replaced(torch.autograd.Function, "apply", self._tracking_apply(self._origins)))
         return self
 
+    def rest(self) -> None:
+        """A replay sees every operation, since any may need a stand-in."""
+
     def was_refused(self, tensor: Tensor) -> bool:
         """Whether a refused write was emulated on this memory, which a right fix may well leave unwritten."""
         return memory.memory_key(tensor) in self._emulator.refused_memory
@@ -117,15 +120,17 @@ class Rehearsal(Recorder):
 
         return classmethod(apply_and_note)
 
-    def note_save(self, save: Save, tensor: Tensor, frame: FrameType) -> None:
-        super().note_save(save, tensor, frame)
-        for module in (save.place.module, save.place.root_module):
-            self._keep_alive(module)
-        save.sighting = self._sight(("save", save.place.key, save.position), tensor, frame)
-        if self.wants_lines or self._saved_by_write is not None:
-            self.take_snapshot(save, tensor)
-        if self.wants_lines:
-            self._unseen.watch(save, tensor)
+    def pack(self, tensor: Tensor, save: Save | None = None) -> Save:
+        save = super().pack(tensor, save)
+        with stacks.unobserved():
+            self._keep_alive(save.place.module)
+            self._keep_alive(save.place.root_module)
+            save.sighting = self._sight(("save", save.place.key, save.position), tensor, sys._getframe())
+            if self.wants_lines or self._saved_by_write is not None:
+                self.take_snapshot(save, tensor)
+            if self.wants_lines:
+                self._unseen.watch(save, tensor)
+        return save
 
     def _keep_alive(self, reference: weakref.ref[Any] | None) -> None:
         if reference is not None:
@@ -161,7 +166,7 @@ class Rehearsal(Recorder):
         self._unseen.saw_write(log, write)
 
     def refused(self, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Any:
-        self._call = self._saved_by_write = None
+        self._args = self._trail = self._saved_by_write = None
         refusal = self.note_refusal(error, func, args, kwargs)
         if refusal is None or self._emulating >= _EMULATION_DEPTH:
             raise error
@@ -188,7 +193,7 @@ class Rehearsal(Recorder):
             return super().run_backward(run, roots, args, kwargs)
         with stacks.unobserved():
             self._observer.before_backward(tensors_among(roots))
-        self._call = None
+        self._args = None
         with self.passes.running(roots, keeps_graph=bool(args[1])) as running, stacks.with_mode(self):
             results = run(roots, *keeping_graph(args), **kwargs)
         with stacks.unobserved():

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from inplace_check.recording import memory
+from inplace_check.recording import memory, pins
 from inplace_check.recording.events import Sighting
 from inplace_check.recording.places import user_frames
 from inplace_check.sources import registry, syntax
@@ -42,7 +42,7 @@ def note_names(names: MutableMapping[Any, str], frame: FrameType) -> None:
     """Add the name of each module, optimizer and leaf tensor, preferring the outermost frame's."""
     for scope in reversed(user_frames(frame)):
         for name, value in itertools.chain(named_values(scope.f_locals), named_values(scope.f_globals)):
-            is_leaf = issubclass(type(value), Tensor) and memory.node_of(value) is None
+            is_leaf = issubclass(type(value), Tensor) and pins.node_of(value) is None
             if is_leaf or issubclass(type(value), torch.nn.Module | torch.optim.Optimizer):
                 names.setdefault(value, name)
 
@@ -87,7 +87,7 @@ def look_up(node: ast.AST, frame: FrameType) -> Any:
         case ast.Attribute(value=inner, attr=attribute):
             owner = look_up(inner, frame)
             if isinstance(owner, Tensor):
-                return owner.grad if attribute == "grad" and (owner.retains_grad or not memory.node_of(owner)) else None
+                return owner.grad if attribute == "grad" and (owner.retains_grad or not pins.node_of(owner)) else None
             return _attributes(owner).get(attribute)
         case ast.Subscript(value=inner, slice=index):
             owner, key = look_up(inner, frame), look_up(index, frame)

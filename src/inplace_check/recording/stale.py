@@ -11,7 +11,7 @@ from torch import Tensor
 from inplace_check.geometry import Access
 from inplace_check.recording import memory
 from inplace_check.recording.events import BackwardPass, Save, StaleUse
-from inplace_check.recording.graphs import Node
+from inplace_check.recording.graphs import Node, is_result_of
 
 Cause = Literal["version", "content", "hooks", "freed"]
 
@@ -29,7 +29,7 @@ def describe(
         place=save.place,
         function=save.function,
         position=save.position,
-        is_result=save.is_result or (node is not None and save.producer == node._sequence_nr()),
+        is_result=save.is_result or is_result_of(node, save),
         access=Access(save.tick, save.geometry or memory.geometry_of(tensor)),
         base=None if base is None else memory.geometry_of(base),
         memory=log or memory.memory_key(tensor),

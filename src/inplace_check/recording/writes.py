@@ -47,7 +47,7 @@ def saved_tensor(save: Save, neighbour: Tensor) -> Tensor | None:
 def target_of(position: Position, tensor: Tensor, key: int, log: WriteLog | None) -> Target:
     save = log.newest_save() if log else None
     witness = (save, save.tensor._version) if save and save.hooks is None else None
-    view = memory.geometry_of(tensor) if log or tensor.requires_grad else None
+    view = memory.geometry_of(tensor) if log else None
     base = memory.geometry_of(tensor._base) if view and tensor._base is not None else view
     return Target(position, tensor, key, version_of(tensor), view, base, witness)
 
@@ -94,9 +94,7 @@ def describe(target: Target, tick: float, function: Any, args: Any, kwargs: Any,
         to_parameter=memory.is_parameter(tensor),
         selector_versions=tuple((selector, version_of(selector)) for selector in held),
     )
-    if write.tracked and base.grad_fn is not None:
-        write.node = base.grad_fn.name()
-    elif (optimizer := running_optimizer(frame)) is not None:
+    if not write.tracked and (optimizer := running_optimizer(frame)) is not None:
         write.optimizer = weakref.ref(optimizer)
     return write
 

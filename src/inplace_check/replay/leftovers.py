@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import torch
 
-from inplace_check.recording import internals
+from inplace_check.recording import internals, pins
 from inplace_check.replay.inspection import grad_of
+from inplace_check.replay.tensors import has_history
 
 
 def is_leftover(tensor: torch.Tensor, born_after: int) -> bool:
     """Whether the tensor's history was written by the failed cell."""
-    try:
-        node = tensor.grad_fn
-    except RuntimeError:  # A view that PyTorch refuses to use since its base was written.
-        return True
-    return node is not None and internals.sequence_number(node) >= born_after
+    node = pins.node_of(tensor)
+    # With a history and no node, it is a view that PyTorch refuses to use since its base was written.
+    return has_history(tensor) if node is None else internals.sequence_number(node) >= born_after
 
 
 def clear_grad(leaf: torch.Tensor) -> None:

@@ -16,7 +16,7 @@ from inplace_check.replay.vault import Vault
 
 def has_history(tensor: torch.Tensor) -> bool:
     try:
-        return tensor.grad_fn is not None
+        return not tensor.is_leaf
     except RuntimeError:  # A view that PyTorch refuses to use since its base was written.
         return True
 
