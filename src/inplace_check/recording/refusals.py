@@ -1,0 +1,43 @@
+"""Note the writes that PyTorch refuses on the spot."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import torch
+
+from inplace_check.messages import RAISED_AT_LATER_USE, code_of
+from inplace_check.recording import memory, operations, scopes, writes
+from inplace_check.recording.events import History, Refusal
+from inplace_check.recording.ledger import next_tick
+from inplace_check.recording.places import capture
+
+# An error that passes through these was noted at the operation that raised it.
+_RUN_BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+
+def note(history: History, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Refusal | None:
+    """None for any other error. A loop's repeats are counted on the first."""
+    code = code_of(message := str(error))
+    if code is None or not code.is_refused_write or func in _RUN_BACKWARD:
+        return None
+    history.first_error = history.first_error or message
+    place = capture(sys._getframe())
+    for earlier in history.refusals:
+        if earlier.raised_at.key == place.key:
+            earlier.count += 1
+            return earlier
+    refusal = Refusal(code, message, place)
+    targets = operations.targets_of(func, args, kwargs) if operations.may_write(func, kwargs) else []
+    if targets and RAISED_AT_LATER_USE not in message:
+        position, tensor = targets[0]
+        refusal.write = writes.describe(writes.target_of(position, tensor, 0, None), next_tick(), func, args, kwargs)
+        base = memory.base_of(tensor)
+        refusal.shape = tuple(base.shape)
+        refusal.is_update = isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.grad is not None)
+    else:
+        refusal.used_at = place
+    history.refusals.append(refusal)
+    scopes.note_names(history.names, sys._getframe())
+    return refusal
