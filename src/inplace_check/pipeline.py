@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from inplace_check.diagnosis import summary
-from inplace_check.diagnosis.wording import WHY_BLAMED
+from inplace_check.diagnosis.wording import OTHER_REPEAT, WHY_BLAMED
 from inplace_check.ranks import rank
 from inplace_check.recording.recorder import Recorder
 from inplace_check.replay.budget import Budget
@@ -116,9 +116,16 @@ def _with_findings(report: Report, diagnoses: list[Diagnosis], run: Run, notes: 
         finding = replace(diagnosis.finding(), blamed=diagnosis.blamed, rank=rank())
         if diagnosis.blamed and diagnosis.conflict.saves and len(diagnoses) > 1:
             finding = replace(finding, notes=(*finding.notes, WHY_BLAMED))
+        if diagnosis.blamed and _is_of_another_repeat(finding, run.recorder.history.first_error):
+            finding = replace(finding, notes=(*finding.notes, OTHER_REPEAT))
         if not report.fixes:
             finding = replace(finding, advice=advise(diagnosis.conflict))
         if finding not in findings:
             findings.append(finding)
     report = replace(report, findings=tuple(findings), omitted_findings=len(diagnoses) - len(shown))
     return summary.with_findings(report, run, notes)
+
+
+def _is_of_another_repeat(finding: Finding, error: str | None) -> bool:
+    has_versions = finding.saved_version is not None and "expected version" in (error or "")
+    return has_versions and finding.count > 1 and f"expected version {finding.saved_version} " not in (error or "")

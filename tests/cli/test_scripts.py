@@ -8,9 +8,12 @@ from inplace_check.report import Report
 FAULTY = "import torch\nw = torch.ones(3, requires_grad=True)\ny = w.exp()\ny += 1\ny.sum().backward()\n"
 
 
-@pytest.mark.parametrize(("encoding", "first_line"), [("utf-8-sig", "# 日本語"), ("latin-1", "# coding: latin-1")])
-def test_crlf_script_is_diagnosed_mended_and_then_clean(command, tmp_path, encoding, first_line):
-    text = f"{first_line}\n# café\n{FAULTY}".replace("y += 1", "if True:\n\ty += 1  # naïve").replace("\n", "\r\n")
+@pytest.mark.parametrize(
+    ("encoding", "first_line", "line_end"),
+    [("utf-8-sig", "# 日本語", "\r\n"), ("latin-1", "# coding: latin-1", "\n"), ("utf-8", "#", "\r")],
+)
+def test_script_is_diagnosed_mended_and_then_clean(command, tmp_path, encoding, first_line, line_end):
+    text = f"{first_line}\n# café\n{FAULTY}".replace("y += 1", "if True:\n\ty += 1  # naïve").replace("\n", line_end)
     script = tmp_path / "train.py"
     script.write_bytes(text.encode(encoding))
     script.chmod(0o750)

@@ -1,7 +1,10 @@
 """Each program runs plainly and under the recorder. Results, random state, warnings and errors must be equal."""
 
+import subprocess
+import sys
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import pytest
@@ -333,6 +336,25 @@ def default_device_left_on():
 
 
 @healthy
+def users_function_mode():
+    seen = []
+
+    class Spy(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            seen.append(func.__name__)
+            return func(*args, **kwargs or {})
+
+    with Spy(), torch.device("cpu"):
+        result = trained(), attention_fast_path()
+    return result, weights().exp(), seen
+
+
+@healthy
+def exported():
+    return torch.export.export(nn.Sequential(nn.Linear(3, 3), nn.ReLU(True)), (torch.randn(2, 3),)).graph_module.code
+
+
+@healthy
 def inference_mode():
     with torch.inference_mode():
         return (weights() * 2).add_(1).relu_()
@@ -495,9 +517,24 @@ def test_nothing_stays_replaced():
         assert vars(owner).keys() == attributes.keys()
 
 
-def test_saved_tensors_are_freed_with_their_graph():
-    import weakref
+def test_deep_graph_is_freed_without_a_crash():
+    program = """
+import contextlib, torch
+from inplace_check.recording.recorder import Recorder
+for is_faulty in (False, True):
+    with Recorder() as recorder, contextlib.suppress(RuntimeError):
+        z = first = torch.ones(1, requires_grad=True).exp()
+        for _ in range(60_000):
+            z = z.tanh()
+        first.detach().add_(1) if is_faulty else None
+        z.backward()
+    assert recorder.history.has_faults == is_faulty
+    del z, first
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
+
+def test_saved_tensors_are_freed_with_their_graph():
     with Recorder():
         result = weights().exp()
         view = (weights() * 2)[0].relu_()

@@ -13,6 +13,7 @@ WHY_BLAMED = (
     "PyTorch's error is about this tensor because backward starts at the loss, works towards the inputs, and stops "
     "at the first changed tensor that it meets. The other findings would have failed next."
 )
+OTHER_REPEAT = "PyTorch's error has other version numbers because it is about a later repeat of these lines."
 WATCH_FROM_THE_START = (
     "Run `%inplace_check on`, then run again the cell that does the forward pass, and then this one. "
     "Or move the forward pass into this cell."

@@ -129,10 +129,10 @@ class CellCheck:
         def showtraceback(*args: Any, **kwargs: Any) -> None:
             error = sys.exception()
             scrub_traceback(error)
-            if error is None or not is_in_place_error(error):
-                return show(*args, **kwargs)
-            with replaced(error, "_render_traceback_", lambda: _short_traceback(error)):
-                return show(*args, **kwargs)
+            if error is not None and is_in_place_error(error):
+                # Until the cell ends, since IPython formats the error once more for its history, which is slow.
+                self._active.enter_context(replaced(error, "_render_traceback_", lambda: _short_traceback(error)))
+            show(*args, **kwargs)
 
         return showtraceback
 

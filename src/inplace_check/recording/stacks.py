@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._device import DeviceContext
 
 Hooks = tuple[Callable[..., Any], Callable[..., Any]]
 
@@ -53,18 +54,24 @@ def modes() -> list[Any]:
 
 
 def push_mode(mode: Any) -> None:
-    _C._push_on_torch_function_stack(mode)
+    """Beneath the user's modes, each of which pops whatever is on top as it ends; but above the default device."""
+    stack = modes()
+    stack.insert(int(bool(stack) and isinstance(stack[0], DeviceContext)), mode)
+    _set_modes(stack)
 
 
 def remove_mode(mode: Any) -> bool:
     """Take the mode out from wherever it is. Tells whether it was there."""
     stack = modes()
-    for _ in stack:
-        _C._pop_torch_function_stack()
-    for other in stack:
-        if other is not mode:
-            push_mode(other)
+    _set_modes([other for other in stack if other is not mode])
     return mode in stack
+
+
+def _set_modes(stack: list[Any]) -> None:
+    for _ in range(_C._len_torch_function_stack()):
+        _C._pop_torch_function_stack()
+    for mode in stack:
+        _C._push_on_torch_function_stack(mode)
 
 
 @contextlib.contextmanager

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from inplace_check.report import Edit, Origin, Site, digest
 from inplace_check.sources.masking import Masked, mask, parse
+
+_LINE_END = re.compile(r"\r\n?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +50,8 @@ class Source:
     def edited(self, python: str) -> Source:
         """The source that results from changing `self.python`, with magic lines and line ends put back."""
         text = self._masked.unmask(python)
-        if "\r\n" in self.text:
-            text = text.replace("\n", "\r\n")
+        if line_end := _LINE_END.search(self.text):
+            text = text.replace("\n", line_end[0])
         origin = replace(self.origin, digest=digest(text))
         return Source(origin, text, self.filename, self.editable, self.original)
 
@@ -66,7 +69,7 @@ class Source:
 
     @cached_property
     def _masked(self) -> Masked:
-        text = self.text.replace("\r\n", "\n")
+        text = _LINE_END.sub("\n", self.text)
         return mask(text) if self.origin.kind == "cell" else Masked(text, tuple(text.split("\n")), "", False)
 
 
