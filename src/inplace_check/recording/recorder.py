@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from inplace_check.recording import detours, memory, operations, pins, refusals, stacks, writes
@@ -25,6 +24,7 @@ from inplace_check.recording.ledger import Ledger, WriteLog, next_tick
 from inplace_check.recording.operations import Kind, kinds, writes_by_keyword
 from inplace_check.recording.passes import Passes, Running
 from inplace_check.recording.places import Place, Trail, capture, is_in_library, trail_of
+from inplace_check.recording.saves import hold_without_cycle, unpack
 from inplace_check.recording.stacks import unobserved
 from inplace_check.recording.stale import Cause
 
@@ -36,20 +36,6 @@ _UNFILED_LIMIT = 20_000
 
 # Graphs outlive cells, so all live recorders share one ledger.
 _ledger = Ledger()
-
-
-def unpack(save: Save) -> Tensor:
-    """Runs whenever backward reads a save, even long after the recording has ended."""
-    tensor = save.tensor
-    with unobserved():
-        if tensor._version != save.version:
-            recorder = detours.recorder_here()
-            if recorder is None:
-                raise stale_save_error(save)
-            return recorder.use_changed(save, tensor, "version")
-        if save.before is not None and (recorder := detours.recorder_here()):
-            return recorder.check_content(save)
-    return tensor
 
 
 class Recorder(TorchFunctionMode):
@@ -188,7 +174,7 @@ class Recorder(TorchFunctionMode):
             if tensor.is_leaf:
                 is_fresh = False
             else:
-                is_fresh = not _hold_without_cycle(save) if position is None else tensor._base is None
+                is_fresh = not hold_without_cycle(save) if position is None else tensor._base is None
             if not is_fresh or self._gave_to_numpy:
                 self._note_older_memory(save, tensor)
         except Exception as bug:
@@ -335,26 +321,3 @@ class Recorder(TorchFunctionMode):
 
     def crossings_to(self, running: Running, node: Node, boundary: int) -> tuple[Any, ...]:
         return ()
-
-
-def _hold_without_cycle(save: Save) -> bool:
-    """A node that held its own result would keep itself alive, so what may be a result is held detached.
-
-    Tells whether the tensor is a view.
-    """
-    tensor = save.tensor
-    if (base := tensor._base) is not None:
-        save.base = weakref.ref(base)
-    elif save.function is None and _is_dressed(tensor) and not isinstance(pins.node_of(tensor), BackwardCFunction):
-        return False
-    save.original = weakref.ref(tensor)
-    if output_nr := tensor.output_nr:
-        save.output_nr = output_nr
-    if save.hooks is None:
-        save.tensor = tensor.detach()
-    return base is not None
-
-
-def _is_dressed(tensor: Tensor) -> bool:
-    """It has a class or attributes of its own, with which a custom Function expects to get its inputs back."""
-    return type(tensor) is not Tensor or bool(vars(tensor))
