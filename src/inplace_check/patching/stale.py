@@ -55,6 +55,8 @@ def clear(objects: Reachable, born_after: int) -> None:
 def was_overwritten_since(tensor: torch.Tensor, born_after: int) -> bool:
     """Whether an earlier cell computed this tensor and the failed cell wrote to it, which clearing cannot undo."""
     node = pins.node_of(tensor) if internals.version_of(tensor) else None
+    if node is None or internals.sequence_number(node) < born_after:
+        return False
     # The first input of an in-place operation's node is the history that the tensor had before.
     walked = []
     while node is not None and internals.sequence_number(node) >= born_after:

@@ -11,9 +11,11 @@ from torch import Tensor
 from inplace_check.codes import Code
 from inplace_check.recording import memory, operations
 from inplace_check.recording.events import Refusal
+from inplace_check.recording.graphs import Walk
 
 _autograd: Any = torch._C._autograd
 Run = Callable[[Any, Any, Any], Any]
+_ARITHMETIC = {prefix + name for name in ("add", "sub", "mul", "div", "truediv") for prefix in ("", "i")}
 
 
 class _SameMemory(torch.autograd.Function):
@@ -34,6 +36,9 @@ class Emulator:
     def __init__(self) -> None:
         self.stand_ins: dict[int, tuple[Tensor, Tensor]] = {}
         self.refused_memory: dict[int, Tensor] = {}
+        self._in_forward: set[tuple[int, ...]] = set()
+        self._for_this_step: set[int] = set()
+        self._has_run_backward = False
 
     def substitute(self, value: Any) -> Any:
         if type(value) in (tuple, list):
@@ -51,10 +56,12 @@ class Emulator:
         return value
 
     def perform(self, refusal: Refusal, run: Run, func: Any, args: Any, kwargs: Any) -> Any:
-        if refusal.used_at is not None:
+        if refusal.used_at is not None or refusal.code is Code.MULTI_OUTPUT_VIEW:
+            # An operand may be another piece of the same tensor, which the write would make unusable.
             for value in (*args, *kwargs.values()):
                 for tensor in operations.tensors_in(value):
                     self._slice_anew(tensor)
+        if refusal.used_at is not None:
             return run(func, self.substitute(args), self.substitute(kwargs))
         targets = [tensor for _, tensor in operations.targets_of(func, args, kwargs)]
         self.refused_memory.update((memory.memory_key(target), target) for target in targets)
@@ -63,7 +70,7 @@ class Emulator:
             return self._without_out(run, func, args, kwargs)
         if refusal.code is Code.OVERLAPPING_OPERAND:
             return run(func, *_with_copied_operands(target, args, kwargs))
-        if refusal.code is Code.LEAF_WRITE and refusal.is_update:
+        if refusal.code is Code.LEAF_WRITE and self._is_update(refusal, target, func, args):
             with torch.no_grad():
                 return run(func, args, kwargs)
         for target in targets:
@@ -73,11 +80,31 @@ class Emulator:
             return None if func is Tensor.__setitem__ else self.substitute(target)
         return run(func, self.substitute(args), self.substitute(kwargs))
 
+    def end_step(self) -> None:
+        """The next forward pass starts from the parameters themselves, and not from this step's graph."""
+        self._has_run_backward = True
+        for key in self._for_this_step:
+            self.stand_ins.pop(key, None)
+        self._for_this_step.clear()
+
+    def _is_update(self, refusal: Refusal, target: Tensor, func: Any, args: Any) -> bool:
+        """A write to a parameter is an update, unless it is part of the forward pass and gradients must pass it."""
+        if not refusal.is_update or _repeats_elements(target):
+            return False
+        base, place = memory.base_of(target), refusal.raised_at
+        is_early_arithmetic = not self._has_run_backward and operations.name_of(func).strip("_") in _ARITHMETIC
+        in_function = bool(place.frames) and place.frames[0][0].co_name not in ("<module>", "__init__")
+        if place.module is not None or (is_early_arithmetic and (in_function or _depends_on_others(base, args[1:]))):
+            self._in_forward.add(place.key)
+        if place.key in self._in_forward:
+            self._for_this_step.add(id(base))
+        return place.key not in self._in_forward
+
     def _make_writable(self, code: Code, target: Tensor) -> None:
         base = memory.base_of(target)
         if code is Code.MULTI_OUTPUT_VIEW:
-            self._slice_anew(target)
-        elif _repeats_elements(target):
+            return
+        if _repeats_elements(target):
             self._copy(target)
         elif code is Code.LEAF_WRITE:
             self._replace(base, _SameMemory.apply(base))
@@ -113,6 +140,11 @@ class Emulator:
 
 def _repeats_elements(tensor: Tensor) -> bool:
     return any(stride == 0 and length > 1 for length, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _depends_on_others(leaf: Tensor, operands: Any) -> bool:
+    tensors = [value for value in operands if isinstance(value, Tensor) and value.requires_grad]
+    return any(other is not leaf for other in Walk(tensors).leaves())
 
 
 def _with_copied_operands(target: Tensor, args: Any, kwargs: Any) -> tuple[Any, Any]:

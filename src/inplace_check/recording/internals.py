@@ -95,3 +95,16 @@ def restart_without_workers(iterator: Any) -> Iterator[Any]:
     else:
         options = {"batch_sampler": sampler} if batched else {"sampler": sampler, "batch_size": None}
     yield from iterate_without_workers(DataLoader(dataset, collate_fn=collate, **options))
+
+
+def has_lost_a_save(node: Any) -> bool:
+    """Whether a tensor that the node saved was freed or overwritten. It runs none of the user's hooks."""
+    for name in (name for name in dir(type(node)) if name.startswith("_raw_saved_")):
+        try:
+            slots = getattr(node, name)
+            hooks = [getattr(slot, "unpack_hook", None) for slot in (slots if isinstance(slots, tuple) else (slots,))]
+            if all(hook is None or getattr(hook, "__module__", "").startswith("inplace_check.") for hook in hooks):
+                getattr(node, "saved_tensors" if name == "_raw_saved_tensors" else name.removeprefix("_raw"), None)
+        except RuntimeError:
+            return True
+    return False

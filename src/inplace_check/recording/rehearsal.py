@@ -202,6 +202,7 @@ class Rehearsal(Recorder):
                 self._free(unpacked, running.backward)
             self._carriers.note_names(sys._getframe(), self.history.backward_passes)
             self._observer.after_backward(tensors_among(roots), running.walk.leaves(), results)
+        self._emulator.end_step()
         return results
 
     def _free(self, saves: list[Save], backward: BackwardPass) -> None:

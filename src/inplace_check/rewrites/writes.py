@@ -53,6 +53,17 @@ class Write:
         return isinstance(self.node, ast.Call) and not isinstance(self.statement, ast.Expr)
 
     @property
+    def computes_from_parameter(self) -> bool:
+        """As in `w = self.weight; w *= mask; return x @ w`, where `w` was taken for a tensor of its own."""
+        if not self.facts.updates_parameter or not isinstance(self.holder, ast.Name) or self.is_for_others:
+            return False
+        scope = syntax.scope_of(self.holder)
+        if not isinstance(scope, syntax.Function) or scope.name == "__init__" or variables.is_argument(self.holder):
+            return False
+        uses_gradients = any(path.endswith(".grad") for path in flow.variables_in(self.statement))
+        return not uses_gradients and not any(flow.gradient_calls(statement) for statement in scope.body)
+
+    @property
     def is_doubtful(self) -> bool:
         """A new tensor may cut the graph, or be missed by a tensor of which this one is a view."""
         if not isinstance(self.holder, ast.Name):

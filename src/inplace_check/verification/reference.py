@@ -47,6 +47,12 @@ class Reference:
         return first is not None and any(loss.has_nan for loss in first.losses)
 
     @property
+    def met_older_graph(self) -> bool:
+        """A backward pass failed on a graph that was there before the replay."""
+        others = [conflict for conflict in self.conflicts if not conflict.code.is_refused_write]
+        return any(conflict.code is Code.UNWATCHED or not conflict.saves for conflict in others)
+
+    @property
     def has_silent_fault(self) -> bool:
         return any(conflict.code.is_silent for conflict in self.conflicts)
 

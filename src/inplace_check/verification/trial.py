@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Literal
@@ -72,6 +72,7 @@ class Trial:
     variables: dict[str, Variable] = field(default_factory=dict)
     lines: set[tuple[str, int]] = field(default_factory=set)
     diagnoses: list[Diagnosis] = field(default_factory=list)
+    failed_graph: Collection[int] = ()
     faithful: bool = True
     saw_other_values: bool = False
     seconds: float = 0.0
@@ -205,3 +206,4 @@ class _Run:
         if self._rehearsal is not None:
             trial.faithful, trial.saw_other_values = self._rehearsal.faithful, self._rehearsal.saw_other_values
             trial.diagnoses = diagnose(self._rehearsal)
+            trial.failed_graph = self._rehearsal.history.faulty_graph

@@ -8,11 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import torch
+
 from inplace_check.diagnosis.diagnose import Diagnosis
 from inplace_check.facts import Candidate, Conflict
 from inplace_check.patching import stale
 from inplace_check.replay.budget import Budget
 from inplace_check.replay.errors import OutOfTime, Unreplayable
+from inplace_check.replay.leftovers import note_inherited
 from inplace_check.replay.runnable import Runnable
 from inplace_check.replay.sandbox import Sandbox
 from inplace_check.sources.text import Source
@@ -27,6 +30,8 @@ from inplace_check.verification.verdict import Verdict
 _REFERENCE_SHARE, _SECOND_TRY_SHARE = 0.5, 0.2
 # A run shorter than this is timed a second time, since the first one warms up.
 _TOO_SHORT_TO_TIME = 0.02
+# Each of a step's backward passes may run into a dead graph of its own.
+_DEAD_GRAPH_ROUNDS = 4
 
 _Result = TypeVar("_Result")
 
@@ -82,12 +87,37 @@ class Verifier:
             self._seconds_left = self._deadline - time.monotonic()
 
     def _investigate(self) -> Investigation:
+        if self._reference().met_older_graph:
+            self._cut_dead_graphs()
         reference = self._best_reference()
         if not reference.met_fault:
             return Investigation([], sentences.fault_not_met(reference.trial, self._budget))
         if not reference.earlier:
             stale.note_leaves_reached(reference.runnable.born_after, reference.trial.older_leaves.values())
         return Investigation(reference.trial.diagnoses, sentences.cut_short(reference.trial.ending, self._budget))
+
+    def _cut_dead_graphs(self) -> None:
+        """A run that failed before the check may have left its graph in a list or an attribute, and hides the fault.
+
+        Such graphs are cut only if the code then fails by itself. Otherwise an earlier cell made them on purpose.
+        """
+        from inplace_check.replay.dead_graphs import dead_among
+
+        assert self._sandbox is not None
+        first = reference = self._reference()
+        born_after, tensors, dead = first.runnable.born_after, self._sandbox.objects.of_type(torch.Tensor), []
+        try:
+            for _ in range(_DEAD_GRAPH_ROUNDS):
+                if not reference.met_older_graph or not (found := dead_among(tensors, reference.trial.failed_graph)):
+                    break
+                dead += found
+                note_inherited(born_after, dead)
+                self._references.clear()
+                reference = self._reference()
+        finally:
+            if reference.met_older_graph or not reference.met_fault:
+                note_inherited(born_after, ())
+                self._references[()] = first
 
     def _judge(self, candidate: Candidate) -> Verdict:
         reference = self._best_reference()

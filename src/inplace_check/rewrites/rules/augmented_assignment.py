@@ -25,7 +25,8 @@ def rewrite(write: Write, fault: Fault) -> Iterator[Change]:
             "tensor as it is.",
             building.spelled_out(node),
             Rank.LAST if write.is_doubtful else Rank.BEST,
-            leftovers=write.spares_others,
+            predicts=write.spares_others if write.computes_from_parameter else None,
+            leftovers=None if write.computes_from_parameter else write.spares_others,
             rebinds=write.rebinding,
         )
 

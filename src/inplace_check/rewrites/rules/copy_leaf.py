@@ -29,7 +29,8 @@ def propose(fault: Fault) -> Iterator[Change]:
     is_update = any(path.endswith(".grad") for path in flow.variables_in(write.statement)) or any(
         syntax.start(call) < syntax.start(place) for call in flow.gradient_calls(syntax.parent(place) or place)
     )
-    if len(uses) > 1 and not is_update:
+    is_used = any(not syntax.is_within(use, write.statement) for use in uses)
+    if is_used and not is_update:
         is_trained = flow.is_trained(leaf, fault.live)
         kept = f"`{name}` keeps its values; the written ones are in `{copy}`."
         splices = layout.insert_before(place, f"{copy} = {building.called(leaf, 'clone')}")

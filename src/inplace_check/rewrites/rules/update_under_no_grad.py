@@ -50,16 +50,36 @@ def is_update(write: Write, fault: Fault) -> bool:
     is_trained = (write.facts.updates_parameter and write.holder is None) or flow.is_trained(base, fault.live)
     if not is_trained and not write.is_for_others:
         return False
+    if write.facts.updates_parameter and _ends_the_step(write, base):
+        return True
     others = (node for node in flow.differentiable(_written(write)) if isinstance(node, ast.Name | ast.Attribute))
     whole = (node for node in others if fault.live.value(syntax.parent(node)) is None)
     values = (fault.live.value(node) for node in whole if syntax.spelling(node) != syntax.spelling(base))
     return not any(tensor.requires_grad for value in values for tensor in live.tensors_of(value))
 
 
+def _ends_the_step(write: Write, base: ast.expr) -> bool:
+    """As a soft update does: what it mixes in needs gradients, but no loss of this step reads the result."""
+    if isinstance(base, ast.Name) and any(base.id in flow.set_in(loop.target) for loop in _for_loops(write)):
+        return not variables.is_read_after(write.statement, base.id) or _follows_backward(write)
+    return _follows_backward(write)
+
+
+def _for_loops(write: Write) -> list[ast.For]:
+    return [loop for loop in syntax.loops_round(write.node) if isinstance(loop, ast.For)]
+
+
+def _follows_backward(write: Write) -> bool:
+    calls = flow.gradient_calls(syntax.enclosing(write.node)[-1])
+    own = [call for call in calls if syntax.scope_of(call) is syntax.scope_of(write.node)]
+    return bool(own) and all(syntax.start(call) < syntax.start(write.node) for call in own)
+
+
 def _is_part_of_forward(write: Write) -> bool:
     """Arithmetic on a weight inside a layer, such as masking or normalising, is usually meant to be differentiated."""
     is_arithmetic = write.facts.call.operation.strip("_") in ("add", "sub", "mul", "div")
-    return is_arithmetic and getattr(syntax.scope_of(write.node), "name", "") == "forward"
+    in_forward = getattr(syntax.scope_of(write.node), "name", "") == "forward"
+    return write.computes_from_parameter or (is_arithmetic and in_forward)
 
 
 def _goes_on_with(write: Write, statement: ast.stmt) -> bool:
