@@ -7,7 +7,7 @@ import itertools
 import os
 
 import torch
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 from inplace_check.diagnosis.diagnose import diagnose
@@ -109,6 +109,7 @@ def cells(mask, axes):
     suppress_health_check=list(HealthCheck),
 )
 @given(shapes, st.lists(saves | writes, min_size=2, max_size=6))
+@example([1, 1], [("save", "used", 1, [], 0), ("write", "detached", 1, [("diagonal", 0)], 0)])
 def test_faults_and_regions_are_exact(shape, steps):
     raises = run(shape, steps)
     with Recorder() as recorder:

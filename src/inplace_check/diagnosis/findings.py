@@ -10,6 +10,7 @@ from inplace_check.diagnosis import naming, sites, slices, wording
 from inplace_check.diagnosis.calls import Resolver
 from inplace_check.diagnosis.groups import Group
 from inplace_check.diagnosis.neighbourhood import graph_of
+from inplace_check.diagnosis.regions.operations import SHAPE_ONLY
 from inplace_check.facts import Conflict
 from inplace_check.geometry import Geometry
 from inplace_check.recording.events import History, Refusal
@@ -101,9 +102,12 @@ def _size(geometry: Geometry) -> int:
 
 
 def _base(group: Group) -> Geometry | None:
-    example = group.example
-    known = filter(None, (example.write.base if example.write else None, example.use.base, example.use.access.view))
-    return max(known, key=_size, default=None)
+    """The largest known view of the memory. On a tie the save's, unless a write has reshaped that since."""
+    use, write = group.example.use, group.example.write
+    known = [use.base, write.base if write else None]
+    if any(each.access.operation in SHAPE_ONLY for each in group.writes):
+        known.reverse()
+    return max(filter(None, (*known, use.access.view)), key=_size, default=None)
 
 
 def _slice(conflict: Conflict, group: Group, resolver: Resolver) -> tuple[Slice | None, tuple[str, ...]]:
