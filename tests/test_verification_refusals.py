@@ -81,3 +81,15 @@ def test_an_update_from_another_network_stays_an_update(notebook, update):
     """)
     assert [fix.safety for fix in report.fixes] == ["same-results"]
     assert "no_grad" in report.fixes[0].edits[0].after
+
+
+def test_every_write_to_a_leaf_is_reported(notebook):
+    report = notebook.check("""
+        k = torch.tensor(0.4, requires_grad=True)
+        a = torch.eye(2, requires_grad=True)
+        a[0, 1] = 2 * k
+        a[1, 1] = k * k
+        a.square().sum().backward()
+    """)
+    assert [finding.written_at[0].line for finding in report.findings] == [4, 5]
+    assert report.fixes[0].safety == "same-results"

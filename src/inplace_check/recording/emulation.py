@@ -55,6 +55,15 @@ class Emulator:
                 return stand_in.as_strided(value.shape, value.stride(), value.storage_offset())
         return value
 
+    def writes_leaf_again(self, func: Any, args: Any, kwargs: Any) -> bool:
+        """Such a write must reach the leaf itself, so that PyTorch refuses it too and its line is reported."""
+        leaf = args[0] if args else None
+        if id(leaf) not in self.stand_ins or not torch.is_grad_enabled() or not operations.may_write(func, kwargs):
+            return False
+        is_target = any(target is leaf for _, target in operations.targets_of(func, args, kwargs))
+        # A restricted view raises when asked whether it is a leaf, so views are ruled out first.
+        return is_target and args[0]._base is None and args[0].is_leaf and args[0].requires_grad
+
     def perform(self, refusal: Refusal, run: Run, func: Any, args: Any, kwargs: Any) -> Any:
         if refusal.used_at is not None or refusal.code is Code.MULTI_OUTPUT_VIEW:
             # An operand may be another piece of the same tensor, which the write would make unusable.
@@ -107,7 +116,8 @@ class Emulator:
         if _repeats_elements(target):
             self._copy(target)
         elif code is Code.LEAF_WRITE:
-            self._replace(base, _SameMemory.apply(base))
+            if id(base) not in self.stand_ins:
+                self._replace(base, _SameMemory.apply(base))
         elif code is Code.NO_GRAD_VIEW:
             self._replace(target, target.data)
         elif code is Code.CUSTOM_FUNCTION_VIEW:

@@ -66,10 +66,15 @@ class Rehearsal(Recorder):
 
     def __enter__(self) -> Self:
         super().__enter__()
-        self._exit.callback(self._release)
-        self._exit.enter_context(as_python())
-        if self._origins:
-            self._exit.enter_context(replaced(torch.autograd.Function, "apply", self._tracking_apply(self._origins)))
+        try:
+            self._exit.callback(self._release)
+            self._exit.enter_context(as_python())
+            if self._origins:
+                apply = self._tracking_apply(self._origins)
+                self._exit.enter_context(replaced(torch.autograd.Function, "apply", apply))
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
         return self
 
     def rest(self) -> None:
@@ -98,7 +103,8 @@ class Rehearsal(Recorder):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if self._emulator.stand_ins and not _is_about_the_tensor_itself(func):
-            args, kwargs = self._emulator.substitute(args), self._emulator.substitute(kwargs)
+            kept = self._emulator.writes_leaf_again(func, args, kwargs or {})
+            args, kwargs = (*args[:kept], *self._emulator.substitute(args[kept:])), self._emulator.substitute(kwargs)
         start = stacks.sequence_nr()
         result = super().__torch_function__(func, types, args, kwargs)
         makes_nodes = self._tracks_nodes and stacks.sequence_nr() != start and not self.passes.stack
@@ -111,10 +117,10 @@ class Rehearsal(Recorder):
         return result
 
     def _tracking_apply(self, origins: Origins) -> Any:
-        apply = vars(torch.autograd.Function)["apply"].__func__
+        apply = vars(torch.autograd.Function)["apply"]
 
         def apply_and_note(function: Any, *args: Any, **kwargs: Any) -> Any:
-            result = apply(function, *self._emulator.substitute(args), **kwargs)
+            result = apply.__get__(None, function)(*self._emulator.substitute(args), **kwargs)
             origins.note_returned(result, capture(sys._getframe()))
             return result
 

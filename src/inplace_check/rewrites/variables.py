@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import ast
+import bisect
+import functools
 from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeVar
 
 from inplace_check.rewrites import syntax
 
@@ -15,8 +19,23 @@ _VIEW_METHODS = {
     *("detach", "numpy", "contiguous", "to", "cpu", "cuda", "float", "double", "long"),
 }
 _WRAPPERS = {"from_numpy", "as_tensor", "asarray"}
+T = TypeVar("T")
 
 
+def _remembered(function: Callable[[ast.AST, str], T]) -> Callable[[ast.AST, str], T]:
+    """Keeps the answer on the scope, since every finding asks again. Callers must not change it."""
+
+    @functools.wraps(function)
+    def answer(scope: ast.AST, name: str) -> T:
+        known = vars(scope).setdefault(f"_{function.__name__}", {})
+        if name not in known:
+            known[name] = function(scope, name)
+        return known[name]
+
+    return answer
+
+
+@_remembered
 def occurrences(scope: ast.AST, name: str) -> list[ast.Name]:
     """In the order of the text, with those in inner functions that do not have a variable of that name."""
     if "_names" not in vars(scope):
@@ -32,6 +51,7 @@ def _is_shadowed(name: ast.Name, scope: ast.AST) -> bool:
     return own is not scope and is_local(own, name.id)
 
 
+@_remembered
 def is_local(scope: ast.AST, name: str) -> bool:
     if isinstance(scope, ast.Module) or any(name in node.names for node in syntax.find(scope, ast.Global)):
         return False
@@ -47,6 +67,7 @@ def can_rebind(variable: ast.expr) -> bool:
     return not isinstance(variable, ast.Name) or isinstance(scope, ast.Module) or is_local(scope, variable.id)
 
 
+@_remembered
 def bindings(scope: ast.AST, name: str) -> list[ast.Name]:
     """Where the name is given another object. `x += y` keeps the object."""
     stored = (node for node in occurrences(scope, name) if isinstance(node.ctx, ast.Store))
@@ -79,8 +100,9 @@ def iterated(part: ast.expr, target: ast.expr, iterable: ast.expr) -> ast.expr |
 def last_binding(name: ast.Name) -> ast.Name | None:
     """The nearest one above this use."""
     statement = syntax.statement_of(name)
-    earlier = (node for node in bindings(syntax.scope_of(name), name.id) if syntax.start(node) < syntax.start(name))
-    return next((node for node in reversed(list(earlier)) if syntax.statement_of(node) is not statement), None)
+    found = bindings(syntax.scope_of(name), name.id)
+    earlier = found[: bisect.bisect_left(found, syntax.start(name), key=syntax.start)]
+    return next((node for node in reversed(earlier) if syntax.statement_of(node) is not statement), None)
 
 
 def last_value(name: ast.expr) -> ast.expr | None:
@@ -98,8 +120,9 @@ def is_read_after(statement: ast.stmt, name: str) -> bool:
     """Whether the value that the name has after this statement may be read, in a loop's next round too."""
     scope = syntax.scope_of(statement)
     found = occurrences(scope, name)
-    rebound = bindings(scope, name)
-    if any(node not in rebound and syntax.start(node) >= syntax.end(statement) for node in found):
+    rebound = set(bindings(scope, name))
+    later = found[bisect.bisect_left(found, syntax.end(statement), key=syntax.start) :]
+    if any(node not in rebound for node in later):
         return True
     for loop in syntax.loops_round(statement):
         first = next((node for node in found if syntax.is_within(node, loop)), None)
