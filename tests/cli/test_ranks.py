@@ -10,6 +10,18 @@ from torch.nn.parallel import DistributedDataParallel
 
 BROADCAST_KEEPS_VERSIONS = "preserve_version_counter" in inspect.getsource(DistributedDataParallel._sync_buffers)
 AS_IN_OLDER_RELEASES = "torch.autograd._unsafe_preserve_version_counter = lambda tensors: torch.no_grad()\n"
+UNCOUNTED = """
+class Scaled(nn.BatchNorm1d):
+    def forward(self, x):
+        self.scale = self.scale + torch.distributed.get_rank()
+        return super().forward(x) * self.scale
+torch.distributed.init_process_group("gloo")
+layer = Scaled(3)
+layer.register_buffer("scale", torch.ones(3))
+model = nn.parallel.DistributedDataParallel(layer)
+(model(torch.randn(4, 3)).sum() + model(torch.randn(4, 3)).sum()).backward()
+torch.distributed.destroy_process_group()
+"""
 TRAINING = """
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
@@ -61,10 +73,14 @@ def test_fault_on_one_rank_is_located_and_the_job_ends(torchrun):
     assert {fix["safety"] for fix in report["fixes"]} == {"unverified"}
 
 
-def test_batch_norm_twice_is_reported_exactly_where_pytorch_fails(torchrun):
-    result = torchrun(examples_of("IP018")[0], "-m", "inplace_check", "--json")
-    statuses = {json.loads(line)["status"] for line in result.stdout.splitlines()}
-    assert statuses == ({"clean"} if BROADCAST_KEEPS_VERSIONS else {"fault"})
+@pytest.mark.skipif(not BROADCAST_KEEPS_VERSIONS, reason="this release raises instead")
+def test_uncounted_broadcast_is_a_fault_only_where_it_changes_what_backward_reads(torchrun):
+    result = torchrun(UNCOUNTED, "-m", "inplace_check", "--json")
+    reports = sorted(map(json.loads, result.stdout.splitlines()), key=lambda report: report["status"])
+    assert [report["status"] for report in reports] == ["clean", "silent"]
+    assert [(each["code"], each["rank"], each["tensor"]) for each in reports[1]["findings"]] == [
+        ("IP018", 1, "self.scale")
+    ]
 
 
 def test_buffer_broadcast_between_two_forward_passes(torchrun):

@@ -31,7 +31,7 @@ def test_failing_example(notebook, code):
     findings = tuple(replace(finding, advice=()) for finding in report.findings)
     wording = text.render(replace(report, findings=findings, fixes=())) + "\n"
     # These depend on the release of PyTorch.
-    wording = re.sub(r"(torch/\S+\.py):\d+", r"\1", wording).replace("written by AddBackward0", "written by Add")
+    wording = re.sub(r"(torch/\S+\.py):\d+", r"\1", wording).replace("by SigmoidBackward0.", "by Sigmoid.")
     snapshot = Path(__file__).parent / "wording" / f"{code}.txt"
     if os.environ.get("UPDATE_WORDING"):
         snapshot.write_text(wording, encoding="utf-8")

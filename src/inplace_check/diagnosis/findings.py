@@ -49,6 +49,7 @@ def stale(conflict: Conflict, group: Group, resolver: Resolver) -> Finding:
         needed_version=use.versions[1] if use.versions else None,
         notes=(
             *(() if group.is_update else wording.same_memory([name for name in names if name != _UNNAMED])),
+            *([wording.WRONG_GRADIENTS] if conflict.code is Code.BUFFER_BROADCAST and not use.versions else []),
             *wording.notes(conflict, use.hooks),
             *picture_note,
             *_outdated(conflict),

@@ -27,7 +27,7 @@ _FILLING = (
     "`torch.autograd.graph.allow_mutation_on_saved_tensors()` makes it copy saved tensors before a write, but that is "
     "slow, and it can miss a write made through a slice, which gives wrong gradients."
 )
-_WRONG = "PyTorch raised no error, but these gradients are wrong: backward used the new values."
+WRONG_GRADIENTS = "PyTorch raised no error, but these gradients are wrong: backward used the new values."
 
 _CREATED = {
     Code.LEAF_WRITE: "became a leaf that requires grad here",
@@ -162,13 +162,19 @@ def notes(conflict: Conflict, hooks: str | None) -> tuple[str, ...]:
         case Code.SECOND_BACKWARD:
             return _second_backward(conflict)
         case Code.SILENT_DATA:
-            return _WRONG, "PyTorch counts the writes to each tensor, but misses those made through `.data`."
+            return WRONG_GRADIENTS, "PyTorch counts the writes to each tensor, but misses those made through `.data`."
         case Code.SILENT_NUMPY:
-            return _WRONG, "`torch.from_numpy` and `.numpy()` share memory, and PyTorch can't see NumPy's writes."
+            return (
+                WRONG_GRADIENTS,
+                "`torch.from_numpy` and `.numpy()` share memory, and PyTorch can't see NumPy's writes.",
+            )
         case Code.SILENT_OPTIMIZER:
-            return _WRONG, "An optimizer with `fused=True` updates the weights without PyTorch counting it as a write."
+            return (
+                WRONG_GRADIENTS,
+                "An optimizer with `fused=True` updates the weights without PyTorch counting it as a write.",
+            )
         case Code.SILENT_HOOKS:
-            return _WRONG, f"PyTorch does not check tensors that are saved under {_hider(hooks)}."
+            return WRONG_GRADIENTS, f"PyTorch does not check tensors that are saved under {_hider(hooks)}."
         case Code.BUFFER_BROADCAST:
             return (
                 "At the start of each forward pass, DistributedDataParallel copies rank 0's buffers, such as "
