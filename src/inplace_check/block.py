@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
 from types import TracebackType
@@ -13,12 +12,11 @@ from inplace_check.recording.disguise import scrub_traceback
 from inplace_check.recording.recorder import Recorder
 from inplace_check.report import Report
 from inplace_check.support import require_supported_torch, warn_of_bug
+from inplace_check.terminal import text_for
 
 
 def print_report(report: Report) -> None:
-    from inplace_check.views import text
-
-    print(text.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR")), flush=True)
+    print(text_for(sys.stdout, report), flush=True)
 
 
 class CheckedBlock:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from inplace_check.cli.arguments import BadInput, Request
 from inplace_check.ranks import rank
 from inplace_check.report import Fix, Report
+from inplace_check.terminal import text_for
 
 _PAGE = """<!doctype html>
 <meta charset="utf-8">
@@ -28,7 +29,6 @@ def tell(message: str) -> None:
 
 def show(report: Report, fix: Fix | None, request: Request) -> None:
     from inplace_check.cli.fixing import diff
-    from inplace_check.views import text
 
     stream = sys.__stdout__ or sys.stdout
     stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -37,7 +37,7 @@ def show(report: Report, fix: Fix | None, request: Request) -> None:
     elif request.diff:
         shown = diff(fix) if fix else ""
     else:
-        shown = text.render(report, colour=stream.isatty() and not os.environ.get("NO_COLOR")) + "\n"
+        shown = text_for(stream, report) + "\n"
         shown = shown if rank() is None else f"[rank {rank()}] {shown}"
     stream.write(shown)
     stream.flush()

@@ -73,7 +73,7 @@ class Resolver:
     def saving(self, use: StaleUse) -> Saving:
         call = self.call(use.place, use.function, use.sighting)
         operand = None if use.is_result else _operand(call, use.function, use.position)
-        first_write = use.writes[use.first_write] if use.first_write < use.write_end else None
+        first_write = use.next_write
         # One call that both saves and overwrites, such as a Sequential's, keeps that tensor to itself.
         stays_inside = call.library is not None and first_write and self.user_span(first_write.place) == call.span
         role: Literal["operand", "result", "internal"] = "internal"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import uuid
 from typing import TYPE_CHECKING, Any
 
 from inplace_check.notebook import frontend
+from inplace_check.terminal import text_for
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -30,7 +30,7 @@ class ReportDisplay:
 
     def show(self, report: Report) -> None:
         if not frontend.has_kernel(self._shell):
-            print(report.progress or _terminal_text(report), flush=True)
+            print(report.progress or text_for(sys.stdout, report), flush=True)
         # A front end that names its cells can update their outputs. A console would keep the unfinished report.
         elif not report.progress or frontend.cell_id(self._shell):
             is_update = self._display_id is not None
@@ -53,9 +53,3 @@ class ReportDisplay:
             self._widget.show(report, data)
             bundle[WIDGET_MIME_TYPE] = {"version_major": 2, "version_minor": 0, "model_id": self._widget.model_id}
         return bundle
-
-
-def _terminal_text(report: Report) -> str:
-    from inplace_check.views import text
-
-    return text.render(report, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))

@@ -160,6 +160,11 @@ class StaleUse:
     before: Tensor | None = None
     after: Tensor | None = None
 
+    @property
+    def next_write(self) -> Write | None:
+        """The first logged write after the save."""
+        return self.writes[self.first_write] if self.first_write < self.write_end else None
+
 
 @dataclass(eq=False)
 class Refusal:

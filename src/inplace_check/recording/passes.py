@@ -121,7 +121,7 @@ class Passes:
             if blamed:
                 backward.error = "explained"
         use = stale.describe(save, tensor, cause, node, backward, self._recent)
-        first_write = use.writes[use.first_write] if use.first_write < use.write_end else None
+        first_write = use.next_write
         key = (cause, save.place.key, save.position, first_write and first_write.place.key)
         first_pass, count = self._first_met_in.get(key, (backward, 0))
         if first_pass is not backward:
@@ -142,7 +142,7 @@ class Passes:
         scopes.note_names(self._history.names, sys._getframe())
         for use, node in itertools.islice(running.to_sketch.values(), _SKETCHES_PER_PASS):
             use.neighbourhood = running.walk.around(node, self._recorder.place_of)
-            first_write = use.writes[use.first_write] if use.first_write < use.write_end else None
+            first_write = use.next_write
             if boundary := use.freed_by or (first_write if use.is_parameter else None):
                 use.crossings = self._recorder.crossings_to(running, node, boundary.sequence_nr)
 
