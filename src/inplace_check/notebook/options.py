@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import functools
 import re
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -29,10 +30,16 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"%%inplace_check: {message}. Run `%%inplace_check?` for help.")
 
 
-def parse(flags: str) -> Options:
+@functools.cache
+def _parser() -> _Parser:
     parser = _Parser(add_help=False, allow_abbrev=False)
     parser.add_argument("--loss")
     add_replay_flags(parser)
+    return parser
+
+
+def parse(flags: str) -> Options:
+    parser = _parser()
     given = parser.parse_args(_words(flags))
     loss = None if given.loss is None else _expression(given.loss, parser)
     return Options(loss, not given.no_verify, budget_of(given))

@@ -1,32 +1,26 @@
-"""The few places where PyTorch has no hook, and is redirected while a recorder is attached.
-
-Each detour finds its recorder through the saved-tensor hooks of the calling thread. Autograd hands those on to its
-device threads, and any other thread passes straight through.
-"""
+"""The few places where PyTorch has no hook, and is redirected while a recorder is attached."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from inplace_check.messages import is_in_place_error
-from inplace_check.recording import stacks
+from inplace_check.recording import resting, stacks
+from inplace_check.recording.attached import attached_in_this_thread, recorder_here, recorders
 from inplace_check.recording.disguise import warnings_at_their_callers
 from inplace_check.recording.graphs import saves_of
-from inplace_check.redirects import replaced
+from inplace_check.redirects import replaced, wrapped
 from inplace_check.sources.registry import is_users
 
 if TYPE_CHECKING:
     from inplace_check.recording.recorder import Recorder
 
-_attached: list[Recorder] = []
 _installed = contextlib.ExitStack()
 _lock = threading.RLock()
 _has_torch_function = torch.overrides.has_torch_function
@@ -34,57 +28,34 @@ _saved_tensors: Any = vars(torch._C._FunctionBase)["saved_tensors"]
 _THREAD_POOLS = ("concurrent.futures.thread", "multiprocessing.pool")
 
 
-def recorder_here() -> Recorder | None:
-    hooks = stacks.top_hooks()
-    owner = getattr(hooks[0], "__self__", None) if hooks else None
-    recorder = getattr(owner, "recorder", None)
-    return recorder if recorder in _attached else None
-
-
-def attached_in_this_thread() -> Recorder | None:
-    return next((recorder for recorder in reversed(_attached) if recorder.thread == threading.get_ident()), None)
-
-
 def attach(recorder: Recorder) -> None:
     with _lock:
-        _attached.append(recorder)
-        if len(_attached) == 1:
+        recorders.append(recorder)
+        if len(recorders) == 1:
             for detour in _detours():
                 _installed.enter_context(detour)
 
 
 def detach(recorder: Recorder) -> None:
     with _lock:
-        _attached.remove(recorder)
-        if not _attached:
+        recorders.remove(recorder)
+        if not recorders:
             _installed.close()
 
 
 def _detours() -> Iterator[contextlib.AbstractContextManager[Any]]:
     autograd = torch._C._autograd
-    yield _wrapped(torch.autograd, "_engine_run_backward", _run_backward)
+    yield wrapped(torch.autograd, "_engine_run_backward", _run_backward)
     yield replaced(autograd, "_push_saved_tensors_default_hooks", _push_hooks)
     yield replaced(autograd, "_saved_tensors_hooks_disable", _disable_hooks)
     yield replaced(autograd, "_saved_tensors_hooks_enable", _enable_hooks)
     yield replaced(torch.overrides, "has_torch_function", has_torch_function)
     yield replaced(torch.autograd.function.BackwardCFunction, "saved_tensors", property(_original_saved_tensors))
-    yield _wrapped(threading.Thread, "start", _start_thread)
-    yield _wrapped(torch.optim.Optimizer, "zero_grad", _zero_grad)
-    yield register_optimizer_step_pre_hook(_before_step)
-    yield register_optimizer_step_post_hook(_after_step)
+    yield wrapped(threading.Thread, "start", _start_thread)
+    yield from resting.detours()
     yield warnings_at_their_callers()
     if hasattr(torch.distributed, "_broadcast_coalesced"):
-        yield _wrapped(torch.distributed, "_broadcast_coalesced", _broadcast)
-
-
-def _wrapped(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.AbstractContextManager[None]:
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
-
-    return replaced(owner, name, wrapper)
+        yield wrapped(torch.distributed, "_broadcast_coalesced", _broadcast)
 
 
 def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any) -> Any:
@@ -93,8 +64,8 @@ def _run_backward(run: Callable[..., Any], roots: Any, *args: Any, **kwargs: Any
     try:
         return run(roots, *args, **kwargs)
     except RuntimeError as error:
-        if is_in_place_error(error) and _attached:
-            _attached[-1].note_unwatched_failure(error, sys._getframe())
+        if is_in_place_error(error) and recorders:
+            recorders[-1].note_unwatched_failure(error, sys._getframe())
         raise
 
 
@@ -114,7 +85,7 @@ def _disable_hooks(*args: Any, **kwargs: Any) -> None:
 
 def _enable_hooks() -> None:
     stacks.enable_hooks()
-    if (recorder := vars(_paused).pop("recorder", None)) in _attached:
+    if (recorder := vars(_paused).pop("recorder", None)) in recorders:
         stacks.push_hooks(*recorder.hooks)
 
 
@@ -123,7 +94,9 @@ _paused = threading.local()
 
 def has_torch_function(relevant_args: Any) -> bool:
     """Attention layers leave their fast path under any function mode, which changes their results."""
-    with stacks.without_mode(attached_in_this_thread()):
+    if (recorder := attached_in_this_thread()) is None:
+        return _has_torch_function(relevant_args)
+    with stacks.without_mode(recorder):
         return _has_torch_function(relevant_args)
 
 
@@ -141,26 +114,6 @@ def _original_saved_tensors(context: Any) -> tuple[Any, ...]:
             is_intact = save is not None and save.hooks is None and save.original is None and save.before is None
             restored.append(save.tensor if save and is_intact and save.tensor._version == save.version else tensor)
     return tuple(restored)
-
-
-def _zero_grad(zero_grad: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if recorder := recorder_here():
-        recorder.rest()
-    try:
-        return zero_grad(*args, **kwargs)
-    finally:
-        _after_step()
-
-
-def _before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    runs_users_code = len(args) > 1 or kwargs or not type(optimizer).__module__.startswith("torch.")
-    if not runs_users_code and (recorder := recorder_here()):
-        recorder.rest()
-
-
-def _after_step(*_: Any) -> None:
-    if recorder := recorder_here():
-        recorder.wake()
 
 
 def _start_thread(start: Callable[..., Any], thread: threading.Thread) -> None:

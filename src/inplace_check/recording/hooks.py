@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from inplace_check.recording import memory, stacks
-from inplace_check.recording.detours import recorder_here
+from inplace_check.recording.attached import recorder_here
 from inplace_check.recording.events import Save
 
 if TYPE_CHECKING:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import operator
 import weakref
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
+
+from torch import Tensor
 
 from inplace_check.recording.events import Save, Write
 from inplace_check.recording.memory import memory_key
@@ -90,21 +93,33 @@ class Ledger:
         # Taken in this way, none is lost while another thread adds to the list.
         references = self.unfiled[:]
         del self.unfiled[: len(references)]
-        for reference in references:
-            if (save := reference()) is not None:
-                key = memory_key(save.tensor) if save.hooks is None else save.storage.cdata
-                self._unwritten.setdefault(key, []).append(reference)
-                self._until_sweep -= 1
+        for save in filter(None, map(operator.call, references)):
+            key = memory_key(save.tensor) if save.hooks is None else save.storage.cdata
+            self._unwritten.setdefault(key, []).append(weakref.ref(save))
+            self._until_sweep -= 1
         if self._until_sweep <= 0:
             self._sweep()
 
     def is_empty(self) -> bool:
         """No save is alive, so no write can matter."""
-        if next(self.live_saves(), None) is not None:
+        if any(map(operator.call, reversed(self.unfiled))) or next(self.live_saves(), None) is not None:
             return False
         self._unwritten.clear()
         self.logs.clear()
         return True
+
+    def may_hold(self, tensor: Tensor) -> bool:
+        """Quick. False only if no live save shares the tensor's memory."""
+        if self.unfiled:
+            self.file()
+        key = memory_key(tensor)
+        return key in self._unwritten or key in self.logs
+
+    def holds(self, tensor: Tensor) -> bool:
+        if not self.may_hold(tensor):
+            return False
+        log = self.logs.get(key := memory_key(tensor))
+        return any(map(operator.call, self._unwritten.get(key, ()))) or bool(log and log.newest_save())
 
     def open_log(self, key: int) -> tuple[WriteLog | None, list[Save]]:
         """The log of this memory if it has a live save, and the saves that have only now been put in it."""

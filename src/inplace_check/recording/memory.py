@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import zlib
 
 import torch
+import xxhash
 from torch import Tensor
 
 from inplace_check.geometry import Geometry
@@ -13,18 +13,23 @@ from inplace_check.geometry import Geometry
 # Up to this many elements a snapshot keeps the values; beyond it, only a checksum.
 SMALL = 1 << 16
 
+_storage_address = torch._C._storage_address  # type: ignore[attr-defined]
+
 
 def storage_key(tensor: Tensor) -> int | None:
     """The same for a tensor and all its views and aliases. None where there is no storage to ask about."""
     try:
-        return torch._C._storage_address(tensor)  # type: ignore[attr-defined]
+        return _storage_address(tensor)
     except RuntimeError:
         return None
 
 
 def memory_key(tensor: Tensor) -> int:
     """Like `storage_key`; a sparse or wrapped tensor stands for itself."""
-    return storage_key(tensor) or tensor._cdata
+    try:
+        return _storage_address(tensor) or tensor._cdata
+    except RuntimeError:
+        return tensor._cdata
 
 
 def geometry_of(tensor: Tensor) -> Geometry | None:
@@ -60,7 +65,7 @@ def numpy_may_write(tensor: Tensor) -> bool:
 
     So do loader workers' shared memory and weights mapped from a file, where checking would cost much for nothing.
     """
-    if not tensor.is_cpu or tensor.is_shared():
+    if not tensor.is_cpu or tensor.untyped_storage().is_shared():
         return False
     return tensor.numel() <= SMALL or not is_parameter(tensor)
 
@@ -72,7 +77,7 @@ class Snapshot:
 
     def __init__(self, tensor: Tensor, *, keep_values: bool) -> None:
         keep_values = keep_values or tensor.numel() <= SMALL
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False):
             self.values = tensor.detach().clone() if keep_values else None
         self._checksum = None if keep_values else _checksum(tensor)
 
@@ -93,4 +98,4 @@ def _bytes(tensor: Tensor) -> Tensor:
 def _checksum(tensor: Tensor) -> int:
     # Not through `.numpy()`, which would leave the user's storage unresizable.
     data = _bytes(tensor).cpu()
-    return zlib.crc32((ctypes.c_char * data.numel()).from_address(data.data_ptr()))
+    return xxhash.xxh3_64_intdigest((ctypes.c_char * data.numel()).from_address(data.data_ptr()))

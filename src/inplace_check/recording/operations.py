@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from inplace_check.geometry import DROPPED
@@ -16,6 +17,8 @@ from inplace_check.recording.memory import storage_key
 Arguments = Sequence[Any]
 Keywords = Mapping[str, Any]
 
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_OPERATORS = (torch._ops.OperatorBase, torch._ops.OpOverloadPacket)
 _IN_PLACE_OPERATORS = frozenset(
     f"__i{name}__"
     for name in (
@@ -78,7 +81,7 @@ def _classify(function: Any) -> Kind:
 
 def _is_mutating_op(function: Any) -> bool:
     """A `torch.ops` operator, which says in its schema that it writes."""
-    if not type(function).__module__.startswith("torch._ops"):
+    if not isinstance(function, _OPERATORS):
         return False
     schemas = getattr(function, "_schemas", None) or {"": getattr(function, "_schema", None)}
     return any(schema is not None and schema.is_mutable for schema in schemas.values())
@@ -104,11 +107,18 @@ def targets_of(function: Any, args: Arguments, kwargs: Keywords) -> list[tuple[P
         candidates = [("out", kwargs["out"])]
     elif kwargs.get("max_norm") is not None and name_of(function).startswith("embedding"):
         candidates = [(1, args[1])]
-    elif type(function).__module__.startswith("torch._ops"):
+    elif isinstance(function, _OPERATORS):
         candidates = [*enumerate(args), *kwargs.items()]
     else:
         candidates = [(0, args[0])] if args else list(kwargs.items())[:1]
     return [(position, tensor) for position, value in candidates for tensor in tensors_in(value)]
+
+
+def sole_target(function: Any, args: Arguments, kwargs: Keywords) -> Tensor | None:
+    """The quick answer for the usual write, which goes to a plain tensor in the first argument."""
+    if not args or type(args[0]) not in PLAIN_TYPES or "out" in kwargs or "max_norm" in kwargs:
+        return None
+    return None if isinstance(function, _OPERATORS) else args[0]
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from inplace_check.geometry import Access
 from inplace_check.messages import code_of, is_in_place_error
-from inplace_check.recording import memory, scopes, stacks, stale
+from inplace_check.recording import hits, memory, scopes, stacks, stale
 from inplace_check.recording.events import BackwardPass, Save, StaleUse, Write
 from inplace_check.recording.graphs import Node, Walk, saves_of, will_run
 from inplace_check.recording.ledger import WriteLog, next_tick
@@ -97,12 +97,12 @@ class Passes:
     def _watch_saved_grads(self) -> None:
         """Backward adds to `.grad` in place from C++, which matters where the user's graph has saved one."""
         read_grads, self.read_grads = self.read_grads, {}
-        for key, reference in read_grads.items():
-            if (grad := reference()) is not None and (
-                log := self._recorder.open_log(key, grad, may_go_uncounted=False)
-            ):
-                self.read_grads[key] = reference
-                self._saved_grads.append((log, grad, grad._version))
+        for identity, reference in read_grads.items():
+            if (grad := reference()) is not None and self._recorder.ledger.may_hold(grad):
+                log = hits.open_log(self._recorder, memory.memory_key(grad), grad, may_go_uncounted=False)
+                if log is not None:
+                    self.read_grads[identity] = reference
+                    self._saved_grads.append((log, grad, grad._version))
 
     def _log_accumulated_grads(self, backward: BackwardPass) -> None:
         for index, (log, grad, version) in enumerate(self._saved_grads):

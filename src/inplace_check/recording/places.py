@@ -19,7 +19,8 @@ _owners: dict[str, Owner] = {}
 
 
 # A Place before it is needed: code and instruction in turn for each frame, and then its other fields.
-Trail = list[Any]
+# Unlike a list, a tuple of these soon drops out of the garbage collector's sight.
+Trail = tuple[Any, ...]
 
 
 class Place(NamedTuple):
@@ -47,7 +48,7 @@ def capture(frame: FrameType | None) -> Place:
 
 def trail_of(frame: Any) -> Trail:
     """This runs for every saved tensor, so it builds as few objects as it can."""
-    trail: Trail = []
+    trail: Trail = ()
     in_torch = in_package = innermost_call = outermost_call = None
     while frame is not None:
         code = frame.f_code
@@ -56,8 +57,7 @@ def trail_of(frame: Any) -> Trail:
         except KeyError:
             owner = _owners[code.co_filename] = owners[code.co_filename]
         if owner is _USER:
-            trail.append(code)
-            trail.append(frame.f_lasti)
+            trail += (code, frame.f_lasti)
             if code.co_name == "<module>":
                 break
         elif code is _MODULE_CALL:
@@ -73,12 +73,10 @@ def trail_of(frame: Any) -> Trail:
         frame = frame.f_back
     library = in_package or in_torch
     if innermost_call is None or outermost_call is None:
-        trail.append(library and (library, None, None))
-    else:
-        module = weakref.ref(innermost_call.f_locals["self"])
-        root = module if outermost_call is innermost_call else weakref.ref(outermost_call.f_locals["self"])
-        trail.append((library, module, root))
-    return trail
+        return trail + (library and (library, None, None),)  # noqa: RUF005
+    module = weakref.ref(innermost_call.f_locals["self"])
+    root = module if outermost_call is innermost_call else weakref.ref(outermost_call.f_locals["self"])
+    return (*trail, (library, module, root))
 
 
 def is_in_library(trail: Trail) -> bool:

@@ -6,29 +6,28 @@ import contextlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
 from typing import Any, Self
 
-import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from inplace_check.recording import detours, memory, operations, pins, refusals, stacks, writes
+from inplace_check.recording import detours, hits, memory, operations, pins, refusals, stacks, writes
+from inplace_check.recording.attached import attached_in_this_thread
 from inplace_check.recording.compiled import aside_in_compiled_code
 from inplace_check.recording.errors import stale_save_error
 from inplace_check.recording.events import BackwardPass, History, Refusal, Save, Write
 from inplace_check.recording.graphs import Node, current_node, saves_of
 from inplace_check.recording.hooks import UserHooks
 from inplace_check.recording.ledger import Ledger, WriteLog, next_tick
-from inplace_check.recording.operations import Kind, kinds, writes_by_keyword
+from inplace_check.recording.operations import PLAIN_TYPES, Kind, kinds, writes_by_keyword
 from inplace_check.recording.passes import Passes, Running
 from inplace_check.recording.places import Place, Trail, capture, is_in_library, trail_of
 from inplace_check.recording.saves import hold_without_cycle, unpack
 from inplace_check.recording.stacks import unobserved
 from inplace_check.recording.stale import Cause
 
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _READS, _WRITES = Kind.READS, Kind.WRITES
 _getframe, _ref = sys._getframe, weakref.ref
 _only_reading: set[Any] = set()
@@ -40,6 +39,8 @@ _ledger = Ledger()
 
 class Recorder(TorchFunctionMode):
     """Watches the current thread while it is entered, and stops where PyTorch stops."""
+
+    copies_before_every_write = False
 
     def __init__(self) -> None:
         self.history = History()
@@ -59,12 +60,12 @@ class Recorder(TorchFunctionMode):
 
     @property
     def recorder(self) -> Self:
-        """Lets `detours.recorder_here` treat our hooks and the user's wrapped ones alike."""
+        """Lets `recorder_here` treat our hooks and the user's wrapped ones alike."""
         return self
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
-            if outer := detours.attached_in_this_thread():
+            if outer := attached_in_this_thread():
                 outer.detach()
                 stack.callback(outer.attach)
             stack.enter_context(aside_in_compiled_code(self))
@@ -92,10 +93,12 @@ class Recorder(TorchFunctionMode):
             stacks.put_hooks([getattr(getattr(hooks[0], "__self__", None), "theirs", hooks) for hooks in others])
             detours.detach(self)
 
-    def rest(self) -> None:
-        """Let an optimizer's many small operations by, if there is no save for them to hit. Any save wakes us."""
+    def rest(self, written: Iterable[Tensor] | None = None) -> None:
+        """Let operations by until `wake`, if they can hit no save. `written`, if known, is all that they write."""
         with self.bookkeeping():
-            if not self._is_resting and self.ledger.is_empty():
+            if not self._is_resting and (
+                self.ledger.is_empty() or (written is not None and not any(map(self.ledger.holds, written)))
+            ):
                 self._is_resting = stacks.remove_mode(self)
 
     def wake(self) -> None:
@@ -141,7 +144,7 @@ class Recorder(TorchFunctionMode):
         args = self._args
         if save is None:
             save = Save()
-            if args is None or type(tensor) not in _PLAIN_TYPES:
+            if args is None or type(tensor) not in PLAIN_TYPES:
                 self.wake()
                 with unobserved():
                     return Recorder.pack(self, tensor, save)
@@ -198,9 +201,13 @@ class Recorder(TorchFunctionMode):
 
     def run_write(self, func: Any, args: Any, kwargs: Any) -> Any:
         targets: list[writes.Target] = []
+        unsaved = operations.sole_target(func, args, kwargs)
         try:
-            with unobserved():
-                targets = [self._aim(func, *target) for target in operations.targets_of(func, args, kwargs)]
+            # Most writes go to memory in which nothing is saved, and need no closer look.
+            if unsaved is None or self.ledger.may_hold(unsaved):
+                unsaved = None
+                with unobserved():
+                    targets = [hits.aim(self, func, *target) for target in operations.targets_of(func, args, kwargs)]
         except Exception as bug:
             self.note_bug(bug)
         tick, first_node = next_tick(), stacks.sequence_nr()
@@ -212,52 +219,13 @@ class Recorder(TorchFunctionMode):
             return self.refused(error, func, args, kwargs)
         finally:
             self._args = self._trail = self._saved_by_write = None
-        if saves or self.ledger.logs:
+        if saves or (targets and self.ledger.logs):
             with self.bookkeeping():
                 for save in saves:
                     save.hidden_in = range(first_node, stacks.sequence_nr())
-                for target in targets:
-                    self._note_write(target, tick, func, args, kwargs, saves)
+                for target in targets if unsaved is None else [writes.written(unsaved)]:
+                    hits.note(self, target, tick, func, args, kwargs, saves)
         return result
-
-    def _aim(self, func: Any, position: Any, tensor: Tensor) -> writes.Target:
-        key = memory.memory_key(tensor)
-        log = self.open_log(key, tensor, may_go_uncounted=not tensor.requires_grad or operations.skips_versions(func))
-        if log is not None and operations.name_of(func) == "data=":
-            for save in log.live_saves():
-                # Plain autograd holds an input itself, and so follows it to its new memory.
-                if save.original is not None and save.original() is tensor and save.function is None:
-                    save.tensor, save.original = tensor, None
-        return writes.target_of(position, tensor, key, log)
-
-    def open_log(self, key: int, tensor: Tensor, *, may_go_uncounted: bool) -> WriteLog | None:
-        """Just before `tensor`'s memory changes, note what its saves look like."""
-        log, fresh = self.ledger.open_log(key)
-        for save in fresh:
-            original = save.original() if save.original else None
-            if original is not None and (node := pins.node_of(original)) is not None:
-                save.producer = node._sequence_nr(), node.name()
-            if save.hooks is None:
-                save.geometry = save.geometry or memory.geometry_of(save.tensor)
-                save.missed_a_write = save.tensor._version != save.version
-            if (may_go_uncounted or save.hooks is not None) and not save.missed_a_write:
-                self.take_snapshot(save, writes.saved_tensor(save, tensor))
-        return log
-
-    def _note_write(
-        self, target: writes.Target, tick: int, func: Any, args: Any, kwargs: Any, saves: list[Save]
-    ) -> None:
-        if not (saves or target.key in self.ledger.logs) or not writes.did_write(target, func):
-            return
-        for save in saves:
-            if save.hooks is None and save.tensor._version != save.version:
-                # One operation saved this and then overwrote it.
-                save.tick = tick - 0.5
-                self.ledger.put_in_log(target.key, save)
-            elif save.position == target.position:
-                save.is_result = True
-        if (log := self.ledger.logs.get(target.key)) is not None:
-            self.log_write(log, writes.describe(target, tick, func, args, kwargs, len(log.writes)), target.tensor)
 
     def log_write(self, log: WriteLog, write: Write, tensor: Tensor) -> None:
         log.add(write)
@@ -265,13 +233,12 @@ class Recorder(TorchFunctionMode):
     def _run_exposing(self, kind: Kind, func: Any, args: Any, kwargs: Any) -> Any:
         """The call hands out memory that can be written with no tensor operation."""
         result = func(*args, **kwargs)
-        if result is not None:
+        if kind is Kind.GIVES_TO_NUMPY:
             with self.bookkeeping():
-                if kind is Kind.GIVES_GRAD:
-                    self.passes.read_grads[memory.memory_key(result)] = weakref.ref(result)
-                else:
-                    self._gave_to_numpy = True
-                    self.open_log(memory.memory_key(args[0]), args[0], may_go_uncounted=True)
+                self._gave_to_numpy = True
+                hits.open_log(self, memory.memory_key(args[0]), args[0], may_go_uncounted=True)
+        elif result is not None:
+            self.passes.read_grads[id(result)] = _ref(result)
         return result
 
     def refused(self, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Any:
@@ -285,6 +252,7 @@ class Recorder(TorchFunctionMode):
 
     def run_backward(self, run: Callable[..., Any], roots: Any, args: Any, kwargs: Any) -> Any:
         self._args = None
+        self.wake()
         with self.passes.running(roots, keeps_graph=bool(args[1])), stacks.with_mode(self):
             return run(roots, *args, **kwargs)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from typing import Any
 
 import torch
@@ -41,3 +42,14 @@ def note(history: History, error: RuntimeError, func: Any, args: Any, kwargs: An
     history.refusals.append(refusal)
     scopes.note_names(history.names, sys._getframe())
     return refusal
+
+
+def note_unseen(history: History, error: RuntimeError) -> None:
+    """For an error that the function mode may have missed. Its traceback tells where, but not what was written."""
+    code = code_of(message := str(error))
+    is_known = any(earlier.message == message for earlier in history.refusals)
+    if code is not None and code.is_refused_write and not is_known:
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        place = capture(frame)
+        history.first_error = history.first_error or message
+        history.refusals.append(Refusal(code, message, place, used_at=place))

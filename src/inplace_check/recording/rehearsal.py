@@ -6,7 +6,7 @@ import bisect
 import collections
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from types import FrameType
 from typing import Any, Self
 
@@ -41,6 +41,8 @@ class Rehearsal(Recorder):
 
     Code that has no conflict computes exactly what it plainly does.
     """
+
+    copies_before_every_write = True
 
     def __init__(self, observer: Observer, *, suspects: Sequence[Conflict] = (), copy_bytes: int) -> None:
         super().__init__()
@@ -77,7 +79,7 @@ class Rehearsal(Recorder):
             raise
         return self
 
-    def rest(self) -> None:
+    def rest(self, written: Iterable[Tensor] | None = None) -> None:
         """A replay sees every operation, since any may need a stand-in."""
 
     def was_refused(self, tensor: Tensor) -> bool:
@@ -157,9 +159,6 @@ class Rehearsal(Recorder):
             if is_affordable:
                 self._copy_bytes -= size
                 weakref.finalize(save, _refund, weakref.ref(self), size)
-
-    def open_log(self, key: int, tensor: Tensor, *, may_go_uncounted: bool) -> WriteLog | None:
-        return super().open_log(key, tensor, may_go_uncounted=True)
 
     def log_write(self, log: WriteLog, write: Write, tensor: Tensor) -> None:
         frame = sys._getframe()

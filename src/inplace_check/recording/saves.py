@@ -7,7 +7,8 @@ import weakref
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from inplace_check.recording import detours, pins
+from inplace_check.recording import pins
+from inplace_check.recording.attached import recorder_here
 from inplace_check.recording.errors import stale_save_error
 from inplace_check.recording.events import Save
 from inplace_check.recording.stacks import unobserved
@@ -18,11 +19,11 @@ def unpack(save: Save) -> Tensor:
     tensor = save.tensor
     with unobserved():
         if tensor._version != save.version:
-            recorder = detours.recorder_here()
+            recorder = recorder_here()
             if recorder is None:
                 raise stale_save_error(save)
             return recorder.use_changed(save, tensor, "version")
-        if save.before is not None and (recorder := detours.recorder_here()):
+        if save.before is not None and (recorder := recorder_here()):
             return recorder.check_content(save)
     return tensor
 

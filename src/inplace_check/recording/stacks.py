@@ -55,6 +55,9 @@ def modes() -> list[Any]:
 
 def push_mode(mode: Any) -> None:
     """Beneath the user's modes, each of which pops whatever is on top as it ends; but above the default device."""
+    if not _C._len_torch_function_stack():
+        _C._push_on_torch_function_stack(mode)
+        return
     stack = modes()
     stack.insert(int(bool(stack) and isinstance(stack[0], DeviceContext)), mode)
     _set_modes(stack)
@@ -62,6 +65,9 @@ def push_mode(mode: Any) -> None:
 
 def remove_mode(mode: Any) -> bool:
     """Take the mode out from wherever it is. Tells whether it was there."""
+    if _C._len_torch_function_stack() == 1 and _C._get_function_stack_at(0) is mode:
+        _C._pop_torch_function_stack()
+        return True
     stack = modes()
     _set_modes([other for other in stack if other is not mode])
     return mode in stack

@@ -52,6 +52,11 @@ def target_of(position: Position, tensor: Tensor, key: int, log: WriteLog | None
     return Target(position, tensor, key, version_of(tensor), view, base, witness)
 
 
+def written(first_argument: Tensor) -> Target:
+    """A target that was not looked at before the write, since nothing had been saved in its memory."""
+    return Target(0, first_argument, memory.memory_key(first_argument), -1, None, None, None)
+
+
 def version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 

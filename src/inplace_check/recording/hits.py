@@ -1,0 +1,61 @@
+"""Which live saves a write hits: a look just before the write, and one just after."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from inplace_check.recording import memory, operations, pins, writes
+from inplace_check.recording.events import Position, Save
+from inplace_check.recording.ledger import WriteLog
+
+if TYPE_CHECKING:
+    from inplace_check.recording.recorder import Recorder
+
+
+def aim(recorder: Recorder, function: Any, position: Position, tensor: Tensor) -> writes.Target:
+    key = memory.memory_key(tensor)
+    may_go_uncounted = not tensor.requires_grad or operations.skips_versions(function)
+    log = open_log(recorder, key, tensor, may_go_uncounted=may_go_uncounted)
+    if log is not None and operations.name_of(function) == "data=":
+        for save in log.live_saves():
+            # Plain autograd holds an input itself, and so follows it to its new memory.
+            if save.original is not None and save.original() is tensor and save.function is None:
+                save.tensor, save.original = tensor, None
+    return writes.target_of(position, tensor, key, log)
+
+
+def open_log(recorder: Recorder, key: int, tensor: Tensor, *, may_go_uncounted: bool) -> WriteLog | None:
+    """Just before `tensor`'s memory changes, note what its saves look like."""
+    log, fresh = recorder.ledger.open_log(key)
+    for save in fresh:
+        original = save.original() if save.original else None
+        if original is not None and (node := pins.node_of(original)) is not None:
+            save.producer = node._sequence_nr(), node.name()
+        if save.hooks is None:
+            save.geometry = save.geometry or memory.geometry_of(save.tensor)
+            save.missed_a_write = save.tensor._version != save.version
+        needs_content = may_go_uncounted or recorder.copies_before_every_write or save.hooks is not None
+        if needs_content and not save.missed_a_write:
+            recorder.take_snapshot(save, writes.saved_tensor(save, tensor))
+    return log
+
+
+def note(
+    recorder: Recorder, target: writes.Target, tick: int, function: Any, args: Any, kwargs: Any, saves: list[Save]
+) -> None:
+    """`saves` are those that the writing operation itself made."""
+    ledger = recorder.ledger
+    if not (saves or target.key in ledger.logs) or not writes.did_write(target, function):
+        return
+    for save in saves:
+        if save.hooks is None and save.tensor._version != save.version:
+            # One operation saved this and then overwrote it.
+            save.tick = tick - 0.5
+            ledger.put_in_log(target.key, save)
+        elif save.position == target.position:
+            save.is_result = True
+    if (log := ledger.logs.get(target.key)) is not None:
+        write = writes.describe(target, tick, function, args, kwargs, len(log.writes))
+        recorder.log_write(log, write, target.tensor)
