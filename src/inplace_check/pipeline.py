@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from inplace_check.replay.runnable import Runnable
 
 FINDING_LIMIT = 100
+MOST_FINDINGS_TO_MEND = 1000
 NOT_REPLAYED = "Nothing was replayed, so the findings may be incomplete."
 
 
@@ -65,6 +66,8 @@ def examine(run: Run, on_progress: Callable[[Report], None] | None = None) -> Ou
     from inplace_check.diagnosis.diagnose import diagnose
 
     diagnoses = diagnose(run.recorder)
+    if len(diagnoses) > MOST_FINDINGS_TO_MEND:
+        return Outcome(_with_findings(report, diagnoses, run))
     if run.replay and on_progress:
         on_progress(replace(_with_findings(report, diagnoses, run), progress="Replaying, to find and prove a fix…"))
     try:
@@ -87,7 +90,8 @@ def _mend(report: Report, live: list[Diagnosis], run: Run) -> Outcome:
     verifier = Verifier(run.replay and run.replay(conflicts), conflicts, run.budget)
     investigation = verifier.investigate()
     diagnoses = merged(live, investigation.diagnoses)
-    offers = verifier.conclude(find_fixes([each.conflict for each in diagnoses], run.namespace, verifier.judge))
+    to_mend = [each.conflict for each in diagnoses] if len(diagnoses) <= MOST_FINDINGS_TO_MEND else []
+    offers = verifier.conclude(find_fixes(to_mend, run.namespace, verifier.judge))
     fixes = tuple(
         Fix(
             candidate.title,
@@ -123,6 +127,8 @@ def _with_findings(report: Report, diagnoses: list[Diagnosis], run: Run, notes: 
         if finding not in findings:
             findings.append(finding)
     report = replace(report, findings=tuple(findings), omitted_findings=len(diagnoses) - len(shown))
+    if len(diagnoses) > MOST_FINDINGS_TO_MEND:
+        notes = [*notes, f"No fix is looked for when there are more than {MOST_FINDINGS_TO_MEND:,} findings."]
     return summary.with_findings(report, run, notes)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -16,6 +17,7 @@ from inplace_check.recording.events import BackwardPass, History, Refusal, Write
 from inplace_check.recording.recorder import Recorder
 from inplace_check.recording.writes import trusted_access
 from inplace_check.report import Finding
+from inplace_check.sources.text import Span
 
 T = TypeVar("T")
 
@@ -32,7 +34,7 @@ class Diagnosis:
 def diagnose(recorder: Recorder) -> list[Diagnosis]:
     history = recorder.history
     resolver = Resolver(history.names)
-    refusals = _distinct(history.refusals, lambda each: resolver.line(each.raised_at))
+    refusals = _distinct(history.refusals.values(), lambda each: resolver.line(each.raised_at))
     return [
         *(_refused(refusal, resolver, blamed=refusal.message == history.first_error) for refusal in refusals),
         *(_stale(each, resolver) for each in group(history.stale_uses, resolver)),
@@ -63,9 +65,7 @@ def _backward_calls(passes: Iterable[BackwardPass | None], resolver: Resolver) -
 def _stale(group: Group, resolver: Resolver) -> Diagnosis:
     uses, example = group.uses, group.example
     saves = tuple(dict.fromkeys(map(resolver.saving, _distinct(uses, lambda use: (use.place.key, use.position)))))
-    distinct_writes = _distinct(group.writes, lambda write: write.place.key)
-    # `x[i] += y` writes through a view, then assigns that view to itself: one write, as the user sees it.
-    distinct_writes = [write for write in distinct_writes if not _is_second_half(write, distinct_writes, resolver)]
+    distinct_writes = _without_second_halves(_distinct(group.writes, lambda write: write.place.key), resolver)
     writes = tuple(_writing(write, resolver, is_update=group.is_update) for write in distinct_writes)
     parameter = resolver.parameter_name(example.use)
     base = (example.write and example.write.base) or example.use.base
@@ -86,12 +86,18 @@ def _stale(group: Group, resolver: Resolver) -> Diagnosis:
     return Diagnosis(conflict, lambda: findings.stale(conflict, group, resolver), any(use.blamed for use in uses))
 
 
-def _is_second_half(write: Write, writes: list[Write], resolver: Resolver) -> bool:
-    span = resolver.user_span(write.place)
-    if span is None or write.access.operation != "__setitem__":
-        return False
-    statements = (resolver.user_span(other.place) for other in writes if other.access.tick < write.access.tick)
-    return any(other and other != span and other.contains(span) and other.column == span.column for other in statements)
+def _without_second_halves(writes: Iterable[Write], resolver: Resolver) -> Iterator[Write]:
+    """`x[i] += y` writes through a view, then assigns that view to itself: one write, as the user sees it."""
+    starting_at: dict[tuple[int, int], list[Span]] = defaultdict(list)
+    for write in writes:
+        if span := resolver.user_span(write.place):
+            earlier = starting_at[span.line, span.column]
+            if write.access.operation == "__setitem__" and any(
+                each != span and each.contains(span) for each in earlier
+            ):
+                continue
+            earlier.append(span)
+        yield write
 
 
 def _refused(refusal: Refusal, resolver: Resolver, *, blamed: bool) -> Diagnosis:

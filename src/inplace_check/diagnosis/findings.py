@@ -52,6 +52,7 @@ def stale(conflict: Conflict, group: Group, resolver: Resolver) -> Finding:
             *([wording.WRONG_GRADIENTS] if conflict.code is Code.BUFFER_BROADCAST and not use.versions else []),
             *wording.notes(conflict, use.hooks),
             *picture_note,
+            *([wording.MORE_WRITES] if group.has_more_writes else []),
             *_outdated(conflict),
         ),
         timeline=_timeline(conflict, group, resolver) if conflict.code in _HAS_TIMELINE else (),
@@ -117,6 +118,8 @@ def _slice(conflict: Conflict, group: Group, resolver: Resolver) -> tuple[Slice 
         return None, ()
     use = example.use
     writes = [write for write in use.writes[use.first_write : use.write_end] if write.counted or use.cause != "version"]
+    if group.has_more_writes:
+        writes = [write for write in writes if write.access.tick <= group.writes[-1].access.tick]
     writes = [example.write, *(write for write in writes if write is not example.write)]
     name = resolver.parameter_name(use) if group.is_update else None
     for write in writes[:4]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,8 @@ from inplace_check.recording.writes import trusted_access
 
 # A loop that makes a new buffer each time repeats itself, so a sample of the buffers is compared.
 _MEMORIES_COMPARED = 200
+# In unrolled code every later line may write to what each line saved. The findings share this many writing lines.
+_WRITING_LINES, _FEWEST_WRITING_LINES = 5000, 8
 
 
 @dataclass(frozen=True)
@@ -26,21 +28,18 @@ class Example:
     write: Write | None
 
 
-def writes_after(use: StaleUse, end: int | None = None) -> list[Write]:
+def writes_after(use: StaleUse, end: int | None = None) -> Iterator[Write]:
     """The writes that made this save stale. With the first one missed, naming a later one would mislead."""
-    if use.missed_first_write or use.cause == "freed":
-        return []
-    writes = use.writes[use.first_write : use.write_end if end is None else end]
-    return [write for write in writes if write.counted] if use.cause == "version" else writes
-
-
-def first_write_after(use: StaleUse) -> Write | None:
-    return next(iter(writes_after(use, min(use.first_write + 1, use.write_end)) or writes_after(use)), None)
+    if not use.missed_first_write and use.cause != "freed":
+        for index in range(use.first_write, use.write_end if end is None else end):
+            if use.writes[index].counted or use.cause != "version":
+                yield use.writes[index]
 
 
 @dataclass(frozen=True)
 class Group:
     uses: tuple[StaleUse, ...]
+    most_writing_lines: int
 
     @cached_property
     def by_memory(self) -> list[list[StaleUse]]:
@@ -52,14 +51,22 @@ class Group:
     @cached_property
     def writes(self) -> list[Write]:
         """In the order in which they happened."""
-        found = [write for uses in self.by_memory for write in _all_writes(uses)]
+        found = [write for writes, _ in self._writes_by_memory for write in writes]
         return sorted(found, key=lambda write: write.access.tick)
+
+    @property
+    def has_more_writes(self) -> bool:
+        return not all(is_whole for _, is_whole in self._writes_by_memory)
+
+    @cached_property
+    def _writes_by_memory(self) -> list[tuple[list[Write], bool]]:
+        return [_first_writes(uses, self.most_writing_lines) for uses in self.by_memory]
 
     @cached_property
     def example(self) -> Example:
         examples = []
-        for uses in self.by_memory[:_MEMORIES_COMPARED]:
-            examples.append(_compare(uses))
+        for uses, written in zip(self.by_memory[:_MEMORIES_COMPARED], self._writes_by_memory, strict=False):
+            examples.append(_compare(uses, *written))
             if examples[-1].overlap:
                 return examples[-1]
         is_certain = len(self.by_memory) <= _MEMORIES_COMPARED and all(each.overlap is False for each in examples)
@@ -102,20 +109,27 @@ def _comes_round_again(use: StaleUse) -> bool:
     return any(earlier.place.key == key for earlier in use.earlier_passes)
 
 
-def _all_writes(uses: Sequence[StaleUse]) -> list[Write]:
+def _first_writes(uses: Sequence[StaleUse], most_lines: int) -> tuple[list[Write], bool]:
+    """The writes until too many lines have made them, and whether that is all of them."""
     known = [use for use in uses if not use.missed_first_write and use.cause != "freed"]
-    return writes_after(known[0], max(use.write_end for use in known)) if known else []
+    writes: list[Write] = []
+    places = set()
+    for write in writes_after(known[0], max(use.write_end for use in known)) if known else ():
+        places.add(write.place.key)
+        if len(places) > most_lines:
+            return writes, False
+        writes.append(write)
+    return writes, True
 
 
-def _compare(uses: Sequence[StaleUse]) -> Example:
-    writes = _all_writes(uses)
+def _compare(uses: Sequence[StaleUse], writes: list[Write], are_all_writes: bool) -> Example:
     has_changed = any(use.cause in ("content", "hooks") for use in uses)
     if not writes:
         return Example(True if has_changed else None, uses[0], None)
     overlap = regions.first_overlap([use.access for use in uses], [trusted_access(write) for write in writes])
     use = next((use for use in uses if use.access is overlap.save), uses[0])
     write = next((write for write in writes if overlap.write and write.access.tick == overlap.write.tick), writes[0])
-    if overlap.found is False and not all(use.writes_are_complete for use in uses):
+    if overlap.found is False and not (are_all_writes and all(use.writes_are_complete for use in uses)):
         return Example(True if has_changed else None, use, write)
     return Example(has_changed or overlap.found, use, write)
 
@@ -135,7 +149,7 @@ def group(uses: Sequence[StaleUse], resolver: Resolver) -> list[Group]:
         return key
 
     for use in overwritten:
-        line, write = resolver.line(use.place), first_write_after(use)
+        line, write = resolver.line(use.place), next(writes_after(use), None)
         # A network's many weights, or buffers, that one call overwrites together make one finding.
         is_state = use.is_parameter or (write is not None and write.access.operation == "broadcast_buffers_")
         operand = None if is_state and use.place.library else (resolver.user_span(use.place), use.position)
@@ -143,4 +157,5 @@ def group(uses: Sequence[StaleUse], resolver: Resolver) -> list[Group]:
     members = defaultdict(list)
     for use in sorted(overwritten, key=lambda use: use.access.tick):
         members[leader((resolver.line(use.place), use.memory))].append(use)
-    return [Group(tuple(uses)) for uses in members.values()]
+    share = max(_FEWEST_WRITING_LINES, _WRITING_LINES // max(len(members), 1))
+    return [Group(tuple(uses), share) for uses in members.values()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -14,10 +15,15 @@ Line = tuple[object, int]
 def merged(live: Sequence[Diagnosis], replayed: Sequence[Diagnosis]) -> list[Diagnosis]:
     """The replay saw more, so its account wins. A live finding that it did not meet again is kept."""
     diagnoses = list(replayed)
+    on_line: dict[Line, list[int]] = defaultdict(list)
+    for index, other in enumerate(replayed):
+        for line in lines_of((*other.conflict.saves, *other.conflict.writes), None):
+            on_line[line].append(index)
     for diagnosis in live:
         conflict = diagnosis.conflict
-        ranked = [(_likeness(conflict, other.conflict), index) for index, other in enumerate(replayed)]
-        likeness, index = max(ranked, key=lambda entry: entry[0], default=(0, 0))
+        near = {index for line in lines_of(conflict.saves or conflict.writes[:1], 1) for index in on_line[line]}
+        ranked = [(_likeness(conflict, replayed[index].conflict), index) for index in sorted(near)]
+        likeness, index = max([(0, 0), *ranked], key=lambda entry: entry[0])
         is_vague = not conflict.writes and bool(replayed)
         if not likeness and not is_vague:
             diagnoses.append(diagnosis)
@@ -28,15 +34,15 @@ def merged(live: Sequence[Diagnosis], replayed: Sequence[Diagnosis]) -> list[Dia
 
 
 def _likeness(live: Conflict, replayed: Conflict) -> int:
-    same_save = bool(_lines(live.saves, 1) & _lines(replayed.saves, None))
-    same_write = bool(_lines(live.writes[:1], 1) & _lines(replayed.writes, None))
+    same_save = bool(lines_of(live.saves, 1) & lines_of(replayed.saves, None))
+    same_write = bool(lines_of(live.writes[:1], 1) & lines_of(replayed.writes, None))
     if not (same_save or not live.saves) or not (same_write or not live.writes) or not (same_save or same_write):
         return 0
     same_operand = bool({saving.operand for saving in live.saves} & {saving.operand for saving in replayed.saves})
     return 1 + same_operand + (live.name == replayed.name)
 
 
-def _lines(events: Iterable[Saving | Writing], depth: int | None) -> set[Line]:
+def lines_of(events: Iterable[Saving | Writing], depth: int | None) -> set[Line]:
     """Scripted code shows only its caller's line live, so a replay's outer frames count too."""
     spans = (span for event in events for span in event.call.frames[:depth] or filter(None, [event.call.library]))
     return {(span.source.origin.digest, span.line) for span in spans}

@@ -27,6 +27,7 @@ _FILLING = (
     "`torch.autograd.graph.allow_mutation_on_saved_tensors()` makes it copy saved tensors before a write, but that is "
     "slow, and it can miss a write made through a slice, which gives wrong gradients."
 )
+MORE_WRITES = "Later lines write to it as well. They are left out here, since there are so many findings."
 WRONG_GRADIENTS = "PyTorch raised no error, but these gradients are wrong: backward used the new values."
 
 _CREATED = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import difflib
 import functools
 from collections.abc import Iterator, Sequence
@@ -47,12 +48,8 @@ def changes_of(source: Source, settings: Sequence[Setting]) -> list[Change]:
         for old_line in range(span.line, span.end_line + 1)
         for line in lines_from(span.source, old_line, source)
     }
-    changes = []
-    for line in sorted(set(_edited_lines(source)) - exempt):
-        change = _change_at(source, source.tree, line, ())
-        if change and change not in changes:
-            changes.append(change)
-    return changes
+    changes = (_change_at(source, source.tree, line, ()) for line in sorted(set(_edited_lines(source)) - exempt))
+    return list(dict.fromkeys(filter(None, changes)))
 
 
 def lines_from(old: Source, line: int, new: Source) -> range:
@@ -92,7 +89,7 @@ def _indent(line: str) -> int:
 
 
 def _change_at(source: Source, parent: ast.AST, line: int, scopes: tuple[_Scope, ...]) -> Change | None:
-    for node in ast.iter_child_nodes(parent):
+    for node in _parts_near(parent, line):
         if isinstance(node, ast.ExceptHandler | ast.match_case) and (found := _change_at(source, node, line, scopes)):
             return found
         if not isinstance(node, ast.stmt) or line not in (lines := _lines_of(node)):
@@ -109,6 +106,16 @@ def _change_at(source: Source, parent: ast.AST, line: int, scopes: tuple[_Scope,
             inner = (*scopes, value)
         return Change(source, range(lines.start, body[0].lineno) if body else lines, inner)
     return None
+
+
+def _parts_near(parent: ast.AST, line: int) -> Iterator[ast.AST]:
+    """Of each block, only the first statement that reaches as far as the line."""
+    for _, parts in ast.iter_fields(parent):
+        if isinstance(parts, list) and parts and isinstance(parts[0], ast.stmt):
+            index = bisect.bisect_left(parts, line, key=lambda statement: statement.end_lineno)
+            yield from parts[index : index + 1]
+        elif isinstance(parts, list):
+            yield from parts
 
 
 def _lines_of(node: ast.stmt) -> range:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -186,7 +186,8 @@ class History:
     """Everything that one recording found."""
 
     stale_uses: list[StaleUse] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    # By the key of the place where each was raised.
+    refusals: dict[Hashable, Refusal] = field(default_factory=dict)
     # Backward passes that failed on a tensor whose save we did not see, or on a freed graph.
     unexplained: list[BackwardPass] = field(default_factory=list)
     # The sequence numbers of the nodes in the graphs at fault, which tell the cells that built them.

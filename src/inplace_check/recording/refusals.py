@@ -16,6 +16,8 @@ from inplace_check.recording.places import capture
 
 # An error that passes through these was noted at the operation that raised it.
 _RUN_BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+# Each look goes through all of the user's variables.
+_LOOKS_AT_VARIABLES = 20
 
 
 def note(history: History, error: RuntimeError, func: Any, args: Any, kwargs: Any) -> Refusal | None:
@@ -25,10 +27,9 @@ def note(history: History, error: RuntimeError, func: Any, args: Any, kwargs: An
         return None
     history.first_error = history.first_error or message
     place = capture(sys._getframe())
-    for earlier in history.refusals:
-        if earlier.raised_at.key == place.key:
-            earlier.count += 1
-            return earlier
+    if earlier := history.refusals.get(place.key):
+        earlier.count += 1
+        return earlier
     refusal = Refusal(code, message, place)
     targets = operations.targets_of(func, args, kwargs) if operations.may_write(func, kwargs) else []
     if targets and RAISED_AT_LATER_USE not in message:
@@ -39,17 +40,18 @@ def note(history: History, error: RuntimeError, func: Any, args: Any, kwargs: An
         refusal.is_update = isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.grad is not None)
     else:
         refusal.used_at = place
-    history.refusals.append(refusal)
-    scopes.note_names(history.names, sys._getframe())
+    history.refusals[place.key] = refusal
+    if len(history.refusals) <= _LOOKS_AT_VARIABLES:
+        scopes.note_names(history.names, sys._getframe())
     return refusal
 
 
 def note_unseen(history: History, error: RuntimeError) -> None:
     """For an error that the function mode may have missed. Its traceback tells where, but not what was written."""
     code = code_of(message := str(error))
-    is_known = any(earlier.message == message for earlier in history.refusals)
+    is_known = any(earlier.message == message for earlier in history.refusals.values())
     if code is not None and code.is_refused_write and not is_known:
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         place = capture(frame)
         history.first_error = history.first_error or message
-        history.refusals.append(Refusal(code, message, place, used_at=place))
+        history.refusals[place.key] = Refusal(code, message, place, used_at=place)

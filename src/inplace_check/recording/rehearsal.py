@@ -183,7 +183,7 @@ class Rehearsal(Recorder):
                 tensor = (self._origins or Origins()).trace(refusal, func, args, kwargs)
                 if refusal.used_at is not None and tensor is not None and self.was_refused(tensor):
                     # Only our emulation of another write made PyTorch object here.
-                    self.history.refusals.remove(refusal)
+                    del self.history.refusals[refusal.raised_at.key]
         self._emulating += 1
         try:
             return self._emulator.perform(refusal, self._run, func, args, kwargs)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import bisect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -49,14 +51,19 @@ def buffer_of(writes: Sequence[Write]) -> Buffer | None:
     if not isinstance(name, ast.Name) or any(write.name != name.id for write in writes):
         return None
     binding = variables.last_binding(name)
-    allocation = variables.assigned_value(binding) if binding else None
-    if binding is None or allocation is None or syntax.is_variable(variables.base_of(allocation)):
+    return _buffer_bound_at(binding) if binding else None
+
+
+@syntax.remembered
+def _buffer_bound_at(binding: ast.Name) -> Buffer | None:
+    allocation = variables.assigned_value(binding)
+    if allocation is None or syntax.is_variable(variables.base_of(allocation)):
         return None
     made = syntax.statement_of(binding)
-    block = syntax.block_of(made)[syntax.block_of(made).index(made) + 1 :]
     uses = _uses_until_rebound(binding)
     stores = [use for use in uses if isinstance(getattr(_outermost(use), "ctx", None), ast.Store)]
-    filled_by = next((outer for outer in syntax.enclosing(stores[-1]) if outer in block), None) if stores else None
+    round_last = syntax.enclosing(stores[-1]) if stores else []
+    filled_by = next((outer for outer in round_last if syntax.are_siblings(outer, made)), None)
     if filled_by is None or not all(map(_stores_a_tensor, stores)) or (shape := _shape_of_step(stores[-1])) is None:
         return None
     axis, depth = shape
@@ -71,15 +78,16 @@ def buffer_of(writes: Sequence[Write]) -> Buffer | None:
     converted = [item for _, item in (items if stays_list else items[: len(during)]) if item]
     loops = [loop for store in stores for loop in syntax.loops_round(store) if not syntax.is_within(made, loop)]
     later_uses = [] if stays_list else [use for use, _ in later]
-    return Buffer(name.id, made, allocation, sizes, axis, depth, grid, converted, loops, filled_by, later_uses)
+    return Buffer(binding.id, made, allocation, sizes, axis, depth, grid, converted, loops, filled_by, later_uses)
 
 
 def _uses_until_rebound(binding: ast.Name) -> list[ast.Name]:
     scope = syntax.scope_of(binding)
-    rebound = variables.bindings(scope, binding.id)
-    ends = [syntax.end(syntax.statement_of(other)) for other in rebound if syntax.start(other) > syntax.start(binding)]
-    first, last = syntax.end(syntax.statement_of(binding)), min(ends, default=float("inf"))
-    return [use for use in variables.occurrences(scope, binding.id) if first <= syntax.start(use) < last]
+    rebound, uses = variables.bindings(scope, binding.id), variables.occurrences(scope, binding.id)
+    following = bisect.bisect_right(rebound, syntax.start(binding), key=syntax.start)
+    last = syntax.end(syntax.statement_of(rebound[following])) if following < len(rebound) else math.inf
+    first = syntax.end(syntax.statement_of(binding))
+    return uses[bisect.bisect_left(uses, first, key=syntax.start) : bisect.bisect_left(uses, last, key=syntax.start)]
 
 
 def _subscripts(name: ast.expr) -> list[ast.Subscript]:

@@ -130,6 +130,7 @@ def backward_calls(node: ast.AST) -> list[ast.Call]:
     return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) == "backward"]
 
 
+@syntax.remembered
 def gradient_calls(node: ast.AST) -> list[ast.Call]:
     return [call for call in syntax.find(node, ast.Call) if syntax.callee(call) in ("backward", "grad")]
 
@@ -193,12 +194,13 @@ def is_trained(variable: ast.expr, live: Live) -> bool:
 
 def is_differentiated(variable: ast.expr) -> bool:
     """Whether the variable's function reads its `.grad`, or hands it to `autograd.grad` or an optimizer."""
-    name = syntax.spelling(variable)
-    for node in syntax.walk(syntax.scope_of(variable)):
-        if isinstance(node, ast.Attribute) and node.attr == "grad" and syntax.spelling(node.value) == name:
-            return True
-        if isinstance(node, ast.Call) and (syntax.callee(node) == "grad" or hasattr(torch.optim, syntax.callee(node))):
-            given = node.args[1:] if syntax.callee(node) == "grad" else node.args
-            if any(name in variables_in(argument) for argument in given):
-                return True
-    return False
+    return syntax.spelling(variable) in _differentiated_in(syntax.scope_of(variable))
+
+
+@syntax.remembered
+def _differentiated_in(scope: ast.AST) -> frozenset[str]:
+    names = {syntax.spelling(node.value) for node in syntax.find(scope, ast.Attribute) if node.attr == "grad"}
+    for call in syntax.find(scope, ast.Call):
+        if syntax.callee(call) == "grad" or hasattr(torch.optim, syntax.callee(call)):
+            names.update(*map(variables_in, call.args[1:] if syntax.callee(call) == "grad" else call.args))
+    return frozenset(names)

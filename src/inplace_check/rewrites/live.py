@@ -95,8 +95,8 @@ class Live:
     def torch_name(self, near: ast.AST) -> str | None:
         """What the code round a node calls the `torch` package."""
         top, scope = syntax.module_of(near), syntax.scope_of(near)
-        for statement in (*scope.body, *top.body):
-            for alias in statement.names if isinstance(statement, ast.Import) else ():
+        for statement in (*syntax.find(scope, ast.Import), *syntax.find(top, ast.Import)):
+            for alias in statement.names if syntax.parent(statement) in (scope, top) else ():
                 if alias.name == "torch" or (alias.name.startswith("torch.") and not alias.asname):
                     return alias.asname or "torch"
         if syntax.source_of(near).origin.kind != "cell":

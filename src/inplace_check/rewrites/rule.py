@@ -86,6 +86,11 @@ class Fault:
     def saves_in(self, node: ast.AST) -> bool:
         return node in self._round_saves
 
+    def saves_between(self, first: ast.stmt, last: ast.stmt) -> bool:
+        """After `first`, up to and including `last`, in their block."""
+        beside = (node for node in self._round_saves if isinstance(node, ast.stmt) and syntax.are_siblings(node, first))
+        return any(syntax.position_of(first) < syntax.position_of(node) <= syntax.position_of(last) for node in beside)
+
     @cached_property
     def _round_saves(self) -> set[ast.AST]:
         return {node for frame in self.save_frames for node in (frame, *syntax.ancestors(frame))}

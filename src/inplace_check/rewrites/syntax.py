@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import copy
 import functools
 import itertools
@@ -31,16 +32,19 @@ def tree_of(source: Source) -> ast.Module | None:
             vars(node)["_children"] = found
             for child in found:
                 vars(child)["_parent"] = node
+            for block in (getattr(node, name, None) for name in ("body", "orelse", "finalbody")):
+                for position, statement in enumerate(block if isinstance(block, list) else ()):
+                    vars(statement).update(_block=block, _position=position)
             pending += found
     return tree
 
 
-def remembered(function: Callable[[ast.AST], T]) -> Callable[[ast.AST], T]:
+def remembered(function: Callable[[N], T]) -> Callable[[N], T]:
     """Keeps the answer on the node, and hands out copies. Every rule asks the same of a long cell's statements."""
     key = f"_{function.__name__}"
 
     @functools.wraps(function)
-    def answer(node: ast.AST) -> T:
+    def answer(node: N) -> T:
         if key not in vars(node):
             vars(node)[key] = function(node)
         return copy.copy(vars(node)[key])
@@ -62,7 +66,10 @@ def walk(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def find(node: ast.AST, kind: type[N]) -> Iterator[N]:
-    return (found for found in walk(node) if isinstance(found, kind))
+    known = vars(node).setdefault("_found", {})
+    if kind not in known:
+        known[kind] = [found for found in walk(node) if isinstance(found, kind)]
+    return iter(known[kind])
 
 
 def locate(span: Span | None) -> ast.AST | None:
@@ -73,10 +80,12 @@ def locate(span: Span | None) -> ast.AST | None:
     first, last = starts[span.line - 1] + span.column, starts[span.end_line - 1] + span.end_column
 
     def within(node: ast.AST) -> ast.AST | None:
-        for child in children(node):
+        for child in _children_from(node, span.line):
             if not isinstance(child, ast.expr | ast.stmt):
                 if found := within(child):
                     return found
+            elif isinstance(child, ast.stmt) and child.lineno > span.line:
+                break
             elif child.lineno <= span.line <= (child.end_lineno or 0) and start(child) <= first and last <= end(child):
                 return within(child) or child
         return None
@@ -85,6 +94,16 @@ def locate(span: Span | None) -> ast.AST | None:
     if (first, last) not in located:
         located[first, last] = within(tree)
     return located[first, last]
+
+
+def _children_from(node: ast.AST, line: int) -> Iterator[ast.AST]:
+    """Without the statements of its body that end above the line."""
+    body, every = getattr(node, "body", None), children(node)
+    if not isinstance(body, list) or not body:
+        return iter(every)
+    first = every.index(body[0])
+    skipped = bisect.bisect_left(body, line, key=lambda statement: statement.end_lineno)
+    return map(every.__getitem__, itertools.chain(range(first), range(first + skipped, len(every))))
 
 
 def frames_of(call: Call | None) -> list[ast.AST]:
@@ -142,16 +161,23 @@ def is_deferred(node: ast.AST) -> bool:
 
 
 def block_of(statement: ast.stmt) -> list[ast.stmt]:
-    above = parent(statement)
-    blocks = (getattr(above, name, ()) for name in ("body", "orelse", "finalbody"))
-    return next(block for block in blocks if isinstance(block, list) and statement in block)
+    return vars(statement)["_block"]
+
+
+def position_of(statement: ast.stmt) -> int:
+    """In its block."""
+    return vars(statement)["_position"]
+
+
+def are_siblings(one: ast.stmt, other: ast.stmt) -> bool:
+    return vars(one).get("_block", one) is vars(other).get("_block", other)
 
 
 def side_by_side(first: Call, second: Call) -> tuple[ast.stmt, ast.stmt] | None:
     """The two statements of one block at which the ways to these calls part."""
     for one, other in zip(reversed(frames_of(first)), reversed(frames_of(second)), strict=False):
         for left, right in itertools.product(enclosing(one), enclosing(other)):
-            if left is not right and parent(left) is parent(right) and right in block_of(left):
+            if left is not right and are_siblings(left, right):
                 return left, right
     return None
 
@@ -162,11 +188,19 @@ def offset(node: ast.AST, line: int, utf8_column: int) -> int:
 
 
 def start(node: ast.AST) -> int:
-    return offset(node, vars(node)["lineno"], vars(node)["col_offset"])
+    return _extent(node)[0]
 
 
 def end(node: ast.AST) -> int:
-    return offset(node, vars(node)["end_lineno"], vars(node)["end_col_offset"])
+    return _extent(node)[1]
+
+
+def _extent(node: ast.AST) -> tuple[int, int]:
+    own = vars(node)
+    if "_extent" not in own:
+        first, last = (own["lineno"], own["col_offset"]), (own["end_lineno"], own["end_col_offset"])
+        own["_extent"] = offset(node, *first), offset(node, *last)
+    return own["_extent"]
 
 
 def text(node: ast.AST) -> str:
@@ -221,9 +255,14 @@ def parameters(scope: ast.AST) -> list[str]:
     return [argument.arg for argument in (*scope.args.posonlyargs, *scope.args.args, *scope.args.kwonlyargs)]
 
 
+@remembered
+def _names_in(scope: ast.AST) -> frozenset[str]:
+    return frozenset({name.id for name in find(scope, ast.Name)} | set(parameters(scope)))
+
+
 def fresh_name(node: ast.AST, *wanted: str) -> str:
     """The first of these names that the node's function does not use."""
     scope = scope_of(node)
-    taken = {name.id for name in ast.walk(scope) if isinstance(name, ast.Name)} | set(parameters(scope))
+    taken = _names_in(scope)
     numbered = (f"{wanted[-1]}_{number}" for number in itertools.count(2))
     return next(name for name in itertools.chain(wanted, numbered) if name not in taken)

@@ -26,7 +26,7 @@ class Order:
     @property
     def between(self) -> list[ast.stmt]:
         block = syntax.block_of(self.spoiler)
-        return block[block.index(self.spoiler) + 1 : block.index(self.victim)]
+        return block[syntax.position_of(self.spoiler) + 1 : syntax.position_of(self.victim)]
 
 
 def spoilers(fault: Fault) -> list[Call]:
@@ -46,7 +46,7 @@ def orders(fault: Fault) -> list[Order]:
             pair = syntax.side_by_side(spoiler, needed)
             if pair and syntax.start(pair[0]) < syntax.start(pair[1]):
                 order = Order(*pair, backward_in(needed))
-                if not any(map(fault.saves_in, [*order.between, order.victim])):
+                if not fault.saves_between(*pair):
                     found.append(order)
     return found
 

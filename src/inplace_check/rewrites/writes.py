@@ -89,8 +89,8 @@ class Write:
         """Whether this write goes to the fresh tensor that its variable was given there."""
         if rebinding is None or rebinding[1] != self.name:
             return False
-        block = syntax.block_of(rebinding[0])
-        if any(outer in block[block.index(rebinding[0]) :] for outer in syntax.enclosing(self.node)):
+        beside = (outer for outer in syntax.enclosing(self.node) if syntax.are_siblings(outer, rebinding[0]))
+        if any(syntax.position_of(outer) >= syntax.position_of(rebinding[0]) for outer in beside):
             return True
         return not isinstance(self.holder, ast.Name) and syntax.scope_of(self.node) is not syntax.scope_of(rebinding[0])
 

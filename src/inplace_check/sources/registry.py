@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import linecache
 import os
 import tokenize
+import weakref
 from collections.abc import Iterator
 from dataclasses import replace
 from types import CodeType
@@ -33,6 +33,7 @@ _registered: dict[str, Source] = {}
 _filenames: dict[Source, str] = {}
 _files: dict[str, tuple[tuple[int, int], Source]] = {}
 _compiled: dict[Source, list[CodeType]] = {}
+_decoded: dict[int, list[tuple[int | None, ...]]] = {}
 _outdated: dict[Source, Source] = {}
 
 
@@ -77,7 +78,7 @@ def source_of(code: CodeType) -> Source | None:
 
 def span_of(code: CodeType, lasti: int) -> Span | None:
     """The expression or statement that the instruction at `lasti` belongs to."""
-    line, end_line, column, end_column = next(itertools.islice(code.co_positions(), max(lasti, 0) // 2, None))
+    line, end_line, column, end_column = _positions_in(code)[max(lasti, 0) // 2]
     line = line or code.co_firstlineno
     found = _locate(code, (line, column or 0, end_line or line, WHOLE_LINE if end_column is None else end_column))
     if found is None:
@@ -88,6 +89,14 @@ def span_of(code: CodeType, lasti: int) -> Span | None:
     function = None if code.co_name == "<module>" else code.co_qualname.replace(".<locals>", "")
     span = Span(source, line, source.characters(line, column), end_line, source.characters(end_line, end_column))
     return replace(span, function=function and (function.partition(".<")[0] if function[0] != "<" else None))
+
+
+def _positions_in(code: CodeType) -> list[tuple[int | None, ...]]:
+    """Remembered by identity: code objects hash slowly, and compare equal across files."""
+    if id(code) not in _decoded:
+        _decoded[id(code)] = list(code.co_positions())
+        weakref.finalize(code, _decoded.pop, id(code))
+    return _decoded[id(code)]
 
 
 def is_outdated(source: Source) -> bool:

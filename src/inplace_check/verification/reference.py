@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from inplace_check.codes import Code
+from inplace_check.diagnosis.merging import lines_of
 from inplace_check.facts import Call, Candidate, Conflict
 from inplace_check.replay.runnable import Runnable
 from inplace_check.sources.text import Source
@@ -36,7 +37,7 @@ class Reference:
             self._fill_empty = False
             self.trial = self._trial()
         self.conflicts = [diagnosis.conflict for diagnosis in self.trial.diagnoses]
-        self.met_fault = bool(self.conflicts) and any(_is_among(live, self.conflicts) for live in conflicts)
+        self.met_fault = bool(self.conflicts) and _any_is_among(conflicts, self.conflicts)
         self._suspects = (*conflicts, *self.conflicts)
         if self.met_fault and not self.trial.faithful and len(self.conflicts) > len(conflicts):
             self.trial = self._trial()
@@ -105,16 +106,16 @@ def calls_of(conflict: Conflict) -> list[Call]:
     return [*(save.call for save in conflict.saves), *(write.call for write in conflict.writes)]
 
 
-def _is_among(live: Conflict, replayed: Sequence[Conflict]) -> bool:
-    """The replay sees deeper than the live run, into TorchScript for one, so any of its frames may be the place."""
+def _any_is_among(live: Sequence[Conflict], replayed: Sequence[Conflict]) -> bool:
+    saved_on = lines_of((save for conflict in replayed for save in conflict.saves), None)
+    acted_on = saved_on | lines_of((write for conflict in replayed for write in conflict.writes), None)
 
-    def places(calls: Iterable[Call], depth: int | None) -> set[tuple[str, int]]:
-        return {(span.source.origin.digest, span.line) for call in calls for span in call.frames[:depth]}
+    def is_among(conflict: Conflict) -> bool:
+        saves = lines_of((save for save in conflict.saves if save.call.frames), 1)
+        writes = lines_of((write for write in conflict.writes if write.call.frames), 1)
+        return bool(saves & saved_on) if saves else not writes or bool(writes & acted_on)
 
-    saves, writes = places((save.call for save in live.saves), 1), places((write.call for write in live.writes), 1)
-    if saves:
-        return bool(saves & places((save.call for conflict in replayed for save in conflict.saves), None))
-    return not writes or bool(writes & places((call for conflict in replayed for call in calls_of(conflict)), None))
+    return any(map(is_among, live))
 
 
 def _loop_names(source: Source) -> set[str]:

@@ -47,13 +47,21 @@ def propose(fault: Fault) -> Iterator[Change]:
 
 def _uses(place: ast.stmt, name: str) -> Iterator[ast.expr]:
     """Up to the backward pass, but not where the leaf is meant for its gradient."""
-    block = syntax.block_of(place)
-    for statement in block[block.index(place) :]:
-        for node in syntax.walk(statement):
-            if isinstance(node, ast.Name | ast.Attribute) and syntax.spelling(node) == name and not _means_leaf(node):
-                yield node
-        if flow.backward_calls(statement) or name in flow.rebound_in(statement):
+    for statement in syntax.block_of(place)[syntax.position_of(place) :]:
+        uses, is_last = _uses_in(statement)
+        yield from (use for use in uses.get(name, ()) if not _means_leaf(use))
+        if is_last or (name in uses and name in flow.rebound_in(statement)):
             return
+
+
+@syntax.remembered
+def _uses_in(statement: ast.stmt) -> tuple[dict[str, list[ast.expr]], bool]:
+    """The variables that it names, and whether it runs backward."""
+    uses: dict[str, list[ast.expr]] = {}
+    for node in syntax.walk(statement):
+        if isinstance(node, ast.Name | ast.Attribute):
+            uses.setdefault(syntax.spelling(node), []).append(node)
+    return uses, bool(flow.backward_calls(statement))
 
 
 def _means_leaf(use: ast.expr) -> bool:
