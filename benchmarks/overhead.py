@@ -8,6 +8,7 @@ import statistics
 import sys
 import textwrap
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from benchmarks.workloads import WORKLOADS
 PLAIN, OURS, *PEERS = WAYS = ("plain", "inplace-check", "detect_anomaly", "allow_mutation")
 # Past the fewest rounds, they go on until it is clear which tool is ahead and whether the limit is met.
 FEWEST_ROUNDS = 21
-MOST_SECONDS = 360
+MOST_SECONDS = 300
+# A peer that takes this many times as long as we do is timed in the first rounds only.
+FAR_BEHIND, FIRST_ROUNDS = 1.3, 7
 MEMORY_LIMIT = 1.05
 LOAD_LIMIT = 0.3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
@@ -40,13 +43,17 @@ def _set_malloc_option(option: int, value: int) -> None:
         ctypes.CDLL(None).mallopt(option, value)
 
 
+def _ratios(rounds: list[Round], way: str, base: str) -> list[float]:
+    return [times[way] / times[base] for times in rounds if way in times and base in times]
+
+
 def _ratio(rounds: list[Round], way: str, base: str = PLAIN) -> float:
-    return statistics.median(times[way] / times[base] for times in rounds)
+    return statistics.median(_ratios(rounds, way, base))
 
 
 def _interval(rounds: list[Round], way: str, base: str = PLAIN) -> tuple[float, float]:
     """Holds the true median ratio with 95% confidence, by the bootstrap."""
-    ratios = [times[way] / times[base] for times in rounds]
+    ratios = _ratios(rounds, way, base)
     medians = np.median(np.random.default_rng(0).choice(ratios, (2000, len(ratios))), axis=1)
     low, high = np.percentile(medians, [2.5, 97.5])
     return low, high
@@ -70,14 +77,16 @@ def _timed_rounds(name: str) -> list[Round]:
     workload, shuffler = WORKLOADS[name], random.Random(0)
     shell, loop = Shell(workload.setup), workload.loop(workload.steps)
 
-    def one_round() -> Round:
-        return {way: shell.seconds(_cell(way, loop)) for way in shuffler.sample(WAYS, len(WAYS))}
+    def timed(ways: Sequence[str], count: int) -> list[Round]:
+        orders = (shuffler.sample(ways, len(ways)) for _ in range(count))
+        return [{way: shell.seconds(_cell(way, loop)) for way in order} for order in orders]
 
-    one_round()
     deadline = time.monotonic() + MOST_SECONDS
-    rounds = [one_round() for _ in range(FEWEST_ROUNDS)]
+    _warm_up, *rounds = timed(WAYS, 1 + FIRST_ROUNDS)
+    close = [way for way in WAYS if _ratio(rounds, way, OURS) < FAR_BEHIND]
+    rounds += timed(close, FEWEST_ROUNDS - FIRST_ROUNDS)
     while "unclear" in " ".join(_verdicts(rounds, workload.limit)) and time.monotonic() < deadline:
-        rounds += [one_round() for _ in range(10)]
+        rounds += timed(close, 10)
     return rounds
 
 

@@ -11,14 +11,14 @@ _ABSENT = object()
 
 
 @contextlib.contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """If the user replaces the attribute meanwhile, theirs stays."""
+def replaced(owner: Any, name: str, value: Any, *, always_restore: bool = False) -> Iterator[None]:
+    """If the user replaces the attribute meanwhile, theirs stays, unless `always_restore` is set."""
     original = vars(owner).get(name, _ABSENT)
     setattr(owner, name, value)
     try:
         yield
     finally:
-        if vars(owner).get(name) is value:
+        if always_restore or vars(owner).get(name) is value:
             if original is _ABSENT:
                 delattr(owner, name)
             else:

@@ -57,6 +57,15 @@ def test_cell_that_failed_and_then_passes_unedited(notebook, loaded_first):
     assert notebook.check(cell + "\npass").status == "clean"
 
 
+def test_cell_that_failed_in_mid_step_is_told_what_to_make_anew(notebook, capsys):
+    notebook.run("w = torch.ones(2, requires_grad=True)\nstep, scaler = torch.optim.SGD([w]), torch.GradScaler('cpu')")
+    cell = "loss = (w * w).sum()\nscaler.scale(loss).backward(retain_graph=True)\nscaler.step(step)\nloss.backward()"
+    notebook.run(cell)
+    assert notebook.check(cell).status == "error"
+    assert "step() has already been called" in str(notebook.result.error_in_exec)
+    assert "in the middle of a step" in " ".join(capsys.readouterr().out.split())
+
+
 def test_with_block_prints_the_report_and_lets_the_error_through(capsys):
     with pytest.raises(RuntimeError, match="inplace operation"), inplace_check.check():
         y = torch.ones(3, requires_grad=True).exp()

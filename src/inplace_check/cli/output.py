@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from inplace_check.cli.arguments import BadInput, Request
 from inplace_check.ranks import rank
-from inplace_check.report import Fix, Report
+from inplace_check.report import Fix, Report, digest
 from inplace_check.terminal import text_for
 
 _PAGE = """<!doctype html>
@@ -83,6 +83,7 @@ def one_rank_at_a_time() -> Iterator[None]:
         return
     from filelock import FileLock
 
-    # The ranks of one machine share their launcher, and so its output.
-    with FileLock(os.path.join(tempfile.gettempdir(), f"inplace-check-{os.getppid()}.lock")):
+    # The ranks of one machine share their launcher, and so its output. Another user's old lock can't be opened.
+    name = f"inplace-check-{os.getppid()}-{digest(os.path.expanduser('~'))}.lock"
+    with FileLock(os.path.join(tempfile.gettempdir(), name)):
         yield

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from inplace_check.pipeline import Run
 
 _NAMES_IN_SUMMARY = 8
+LEFT_HALF_DONE = (
+    "This cell failed with an in-place error before, which may have left something in the middle of a step, such as "
+    "a GradScaler. Make that object anew, then run this cell again."
+)
 
 
 def without_findings(report: Report, run: Run) -> Report:
@@ -25,7 +29,8 @@ def without_findings(report: Report, run: Run) -> Report:
         return replace(report, status="fault", summary=summary, error=str(error), notes=(next_step,))
     if run.error is not None:
         summary = f"The {run.subject} raised {type(run.error).__name__}, which is not an in-place error."
-        return replace(report, status="error", summary=summary)
+        notes = (LEFT_HALF_DONE,) if run.failed_before and isinstance(run.error, Exception) else ()
+        return replace(report, status="error", summary=summary, notes=(*notes, *report.notes))
     if not history.backward_passes:
         summary = f"Nothing was checked: {run.why_unchecked or f'the {run.subject} ran no backward pass.'}"
         return replace(report, status="unchecked", summary=summary)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import inplace_check
 from inplace_check import pipeline
+from inplace_check.diagnosis.summary import LEFT_HALF_DONE
 from inplace_check.facts import Conflict
 from inplace_check.messages import is_in_place_error
 from inplace_check.notebook import own_backward
@@ -100,7 +101,7 @@ class CellCheck:
         outcome = pipeline.examine(run, display)
         inplace_check._last_report = outcome.report
         applier.offer(outcome.report, outcome.candidates, self._born_after, self._replayed)
-        if outcome.report.status != "error":
+        if outcome.report.status != "error" or LEFT_HALF_DONE in outcome.report.notes:
             display(outcome.report)
 
     def _replay(self, conflicts: Sequence[Conflict], loss: str | None) -> Runnable:

@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-_ABSENT = object()
+from inplace_check.redirects import replaced
 
 
 class Overrides:
@@ -48,9 +48,4 @@ class Overrides:
             self.stand_ins[id(original)] = override
 
     def set(self, owner: Any, attribute: str, value: Any) -> None:
-        before = vars(owner).get(attribute, _ABSENT)
-        setattr(owner, attribute, value)
-        if before is _ABSENT:
-            self._stack.callback(delattr, owner, attribute)
-        else:
-            self._stack.callback(setattr, owner, attribute, before)
+        self._stack.enter_context(replaced(owner, attribute, value, always_restore=True))
