@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import time
 from dataclasses import replace
 
 from inplace_check.cli.arguments import BadInput, Request
@@ -30,8 +31,8 @@ def hint(report: Report, fix: Fix | None, request: Request) -> str | None:
 
 def diff(fix: Fix) -> str:
     def lines(text: str) -> list[str]:
-        ended = text if text.endswith("\n") else text + "\n"
-        return [line + "\n" for line in ended.split("\n")[:-1]]
+        *ended, last = text.split("\n")
+        return [line + "\n" for line in ended] + [f"{last}\n\\ No newline at end of file\n"] * bool(last)
 
     return "".join(
         line
@@ -48,7 +49,7 @@ def apply(fix: Fix, request: Request, started_ns: int) -> None:
     cell_edits = [edit for edit in fix.edits if not edit.origin.path]
     paths = [edit.origin.path or "" for edit in edits] + [request.target] * bool(cell_edits)
     for path in paths:
-        if not os.path.exists(path) or os.stat(path).st_mtime_ns > started_ns:
+        if not os.path.exists(path) or started_ns < os.stat(path).st_mtime_ns <= time.time_ns():
             raise BadInput(f"{os.path.basename(path)} changed during the run, so nothing was fixed. Run again.")
     if cell_edits:
         edits.append(_notebook_edit(cell_edits, request))

@@ -9,6 +9,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Iterator
+from typing import TextIO
 
 from inplace_check.cli.arguments import BadInput, Request
 from inplace_check.ranks import rank
@@ -27,11 +28,12 @@ def tell(message: str) -> None:
     print(f"inplace-check: {message}", file=sys.stderr, flush=True)
 
 
-def show(report: Report, fix: Fix | None, request: Request) -> None:
+def show(report: Report, fix: Fix | None, request: Request, stream: TextIO) -> None:
     from inplace_check.cli.fixing import diff
 
-    stream = sys.__stdout__ or sys.stdout
-    stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for programs in (sys.stdout, sys.__stdout__):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            programs.flush()  # type: ignore[union-attr]
     if request.json:
         shown = json.dumps(report.to_dict()) + "\n"
     elif request.diff:
@@ -56,18 +58,13 @@ def _write_html(report: Report, request: Request) -> None:
         raise BadInput(f"{path} can't be written: {error.strerror}.") from None
 
 
-@contextlib.contextmanager
-def stdout_reserved() -> Iterator[None]:
-    """Sends the program's own output to stderr, so that another program can read ours."""
+def own_stdout(*, is_exclusive: bool) -> TextIO:
+    """The program may replace or close `sys.stdout`. With `is_exclusive`, all that it prints goes to stderr."""
     sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(kept, 1)
-        os.close(kept)
+    descriptor = os.dup(1)
+    if is_exclusive:
+        os.dup2(2, 1)
+    return open(descriptor, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
 
 
 def outlast_other_ranks() -> None:

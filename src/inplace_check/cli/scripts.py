@@ -6,19 +6,19 @@ import builtins
 import contextlib
 import importlib.util
 import os
-import random
 import sys
 import threading
 import uuid
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from inplace_check.cli import output
 from inplace_check.cli.arguments import BadInput, Request
 from inplace_check.cli.torch_import import after_torch_is_imported
 from inplace_check.messages import is_in_place_error
 from inplace_check.ranks import rank
+from inplace_check.redirects import replaced
 from inplace_check.report import Report
 from inplace_check.sources import registry
 from inplace_check.sources.text import Source
@@ -27,12 +27,13 @@ from inplace_check.support import UnsupportedTorch, require_supported_torch
 if TYPE_CHECKING:
     from inplace_check.recording.recorder import Recorder
     from inplace_check.replay.runnable import Runnable
+    from inplace_check.replay.script import Start
 
 _ONE_RANK = "Nothing was replayed, since this is one process of several: a replay would wait for ever on the others."
 
 
-def run(request: Request) -> tuple[Report, bool]:
-    """The report, and whether the program failed."""
+def run(request: Request, afterwards: contextlib.ExitStack) -> tuple[Report, bool]:
+    """The report, and whether the program failed. `afterwards` leaves the process as the program did."""
     program = _Program(request)
     error = program.run()
     if program.recorder is None:
@@ -42,23 +43,28 @@ def run(request: Request) -> tuple[Report, bool]:
         summary = "Nothing was checked: the program did not import torch."
         return Report(uuid.uuid4().hex, status, summary), error is not None  # type: ignore[arg-type]
 
-    from inplace_check import pipeline
     from inplace_check.recording.disguise import scrub_traceback
+    from inplace_check.replay.company import company
 
     output.outlast_other_ranks()
     scrub_traceback(error)
     if error is not None and not is_in_place_error(error):
         _print_error(error)
-    is_alone = rank() is None
-    may_replay = request.verify and is_alone and not isinstance(error, KeyboardInterrupt)
+    obstacle = company() if rank() is None else _ONE_RANK
+    if obstacle is None:
+        program.hide_own_folder(afterwards)
+    may_replay = request.verify and obstacle is None and not isinstance(error, KeyboardInterrupt)
+
+    from inplace_check import pipeline
+
     finished = pipeline.Run(
         program.recorder,
         error,
         vars(program.main),
         "program",
-        replay=(lambda _: program.replay()) if may_replay else None,
+        replay=(lambda _: program.replay(afterwards)) if may_replay else None,
         budget=request.budget,
-        notes=() if may_replay else (pipeline.NOT_REPLAYED if is_alone else _ONE_RANK,),
+        notes=() if may_replay else (obstacle or pipeline.NOT_REPLAYED,),
     )
     return pipeline.examine(finished).report, error is not None
 
@@ -70,7 +76,8 @@ class _Program:
         self._folder = os.getcwd()
         self._modules_before = set(sys.modules)
         self._recording = contextlib.ExitStack()
-        self._seeds: tuple[Any, ...] = ()
+        self._start: Start
+        self._argv = list(request.argv)
         sys.path[0] = self._folder if request.is_module else os.path.dirname(os.path.realpath(request.target))
         self._search_path = list(sys.path)
         self._spec: ModuleSpec | None = None
@@ -83,6 +90,7 @@ class _Program:
                 # Finding a module imports its package, which is already the user's code.
                 code = self._load()
                 self.main = self._fresh_main()
+                sys.argv = list(self._argv)
                 exec(code, vars(self.main))
         except (BadInput, UnsupportedTorch):
             raise
@@ -92,33 +100,29 @@ class _Program:
             return error
         return None
 
-    def replay(self) -> Runnable:
-        """The program has ended, so its process is free: forget its modules, and start again from the same seeds."""
-        import numpy as np
-        import torch
+    def replay(self, afterwards: contextlib.ExitStack) -> Runnable:
+        """The program's modules make way for fresh ones, and come back for its exit handlers."""
+        from inplace_check.replay.script import ScriptReplay
 
-        from inplace_check.replay.cell import CellReplay
+        imported = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
+        own = {name: module for name, module in imported.items() if _is_users(module)}
+        afterwards.callback(sys.modules.update, own, __main__=self.main)
+        for name in own:
+            del sys.modules[name]
+        return ScriptReplay(vars(self._fresh_main()), [self._source], 0, start=self._start)
 
-        for name in set(sys.modules) - self._modules_before:
-            if registry.is_users(str(vars(sys.modules[name]).get("__file__") or "<none>")):
-                del sys.modules[name]
-        os.chdir(self._folder)
-        sys.path[:] = self._search_path
-        random.setstate(self._seeds[0])
-        np.random.set_state(self._seeds[1])
-        torch.set_rng_state(self._seeds[2])
-        return CellReplay(vars(self._fresh_main()), [self._source], 0)
+    def hide_own_folder(self, afterwards: contextlib.ExitStack) -> None:
+        """Our own late imports must not find the program's `html.py`."""
+        afterwards.enter_context(replaced(sys, "path", [each for each in sys.path if each != self._search_path[0]]))
 
     def _start_recording(self) -> None:
         if threading.current_thread() is not threading.main_thread():
             return
         require_supported_torch()
-        import numpy as np
-        import torch
-
         from inplace_check.recording.recorder import Recorder
+        from inplace_check.replay.script import Start
 
-        self._seeds = random.getstate(), np.random.get_state(), torch.get_rng_state()
+        self._start = Start(self._folder, self._search_path, self._argv)
         self.recorder = self._recording.enter_context(Recorder())
 
     def _load(self) -> CodeType:
@@ -127,6 +131,7 @@ class _Program:
         if self._request.is_module:
             self._spec = _main_spec(name)
             path = name = self._spec.origin or name
+            self._argv[0] = os.path.abspath(path)
         try:
             self._source = registry.file_source(path)
             return compile(self._source.text, path, "exec", dont_inherit=True)
@@ -145,8 +150,11 @@ class _Program:
         main.__loader__ = SourceFileLoader("__main__", path)
         if self._spec is not None:
             main.__spec__, main.__package__ = self._spec, self._spec.parent
-        sys.argv = [path if self._spec else self._request.argv[0], *self._request.argv[1:]]
         return main
+
+
+def _is_users(module: ModuleType) -> bool:
+    return registry.is_users(str(vars(module).get("__file__") or "<none>"))
 
 
 def _main_spec(name: str) -> ModuleSpec:

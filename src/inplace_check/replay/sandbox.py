@@ -19,6 +19,7 @@ import torch
 from inplace_check.recording import internals
 from inplace_check.replay import effects
 from inplace_check.replay.budget import Budget
+from inplace_check.replay.company import company
 from inplace_check.replay.errors import OutOfTime, Stop, Unreplayable
 from inplace_check.replay.guard import TORCH_SAVE, Guard, saves_to_disk
 from inplace_check.replay.leftovers import clear_grad
@@ -68,7 +69,8 @@ class Sandbox:
     """Takes one snapshot, and restores it after each replay."""
 
     def __init__(self, namespace: dict[str, Any], memory_bytes: int, deadline: float) -> None:
-        _refuse_company()
+        if obstacle := company():
+            raise Unreplayable(obstacle)
 
         def tick() -> None:
             if time.monotonic() > deadline:
@@ -163,18 +165,3 @@ def _interrupts_held(tracer: Tracer) -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
         if received:
             raise KeyboardInterrupt
-
-
-def _refuse_company() -> None:
-    """Other ranks would wait for ever on a replayed collective, and restoring would undo another thread's work."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        raise Unreplayable("This process is one of a distributed job, and cannot be replayed alone.")
-    for thread, innermost in sys._current_frames().items():
-        frame: FrameType | None = innermost
-        while frame is not None and thread not in (threading.get_ident(), threading.main_thread().ident):
-            if is_users(frame.f_code.co_filename):
-                raise Unreplayable(
-                    f"Your function `{frame.f_code.co_name}` is still running in another thread, "
-                    "and a replay could disturb it."
-                )
-            frame = frame.f_back

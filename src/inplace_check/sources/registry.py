@@ -28,6 +28,8 @@ class Cells(Protocol):
 
 # A notebook adds its cells here, so that this package need not know IPython.
 notebooks: list[Cells] = []
+# The command names files as seen from where it was started, wherever the program goes.
+folder_for_labels: str | None = None
 
 _registered: dict[str, Source] = {}
 _filenames: dict[Source, str] = {}
@@ -149,5 +151,5 @@ def _label(path: str) -> str:
     for folder in ("site-packages", "dist-packages"):
         if folder + os.sep in path:
             return path.rpartition(folder + os.sep)[2]
-    here = os.getcwd() + os.sep
+    here = (folder_for_labels or os.getcwd()) + os.sep
     return path.removeprefix(here)
