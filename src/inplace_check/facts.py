@@ -115,6 +115,7 @@ class Candidate:
     """A proposed rewrite. Each of `sources` is an edited text, whose `.original` is what the user has now.
 
     `predicts` is set by a rule that means to change results: what will differ, and why that is probably wanted.
+    `onlooker` tells of code that may rely on a write which the rewrite drops.
     """
 
     title: str
@@ -122,3 +123,4 @@ class Candidate:
     sources: tuple[Source, ...]
     settings: tuple[Setting, ...] = ()
     predicts: str | None = None
+    onlooker: str | None = None

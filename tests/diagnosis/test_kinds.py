@@ -301,3 +301,15 @@ def test_save_inside_compiled_code(notebook):
     assert (finding.saved_at.text.strip(), finding.written_at[0].text) == ("return x.exp()", "y += 1")
     (finding,) = notebook.check("y = compiled(w)\ny += 1\ny.sum().backward()", "--no-verify").findings
     assert finding.saved_at is None and "force_eager" in " ".join(finding.notes)
+
+
+def test_slice_that_pytorch_mistakes_for_a_leaf(notebook):
+    (finding,) = notebook.check("""
+        state = torch.zeros(2, 2)
+        x, v = state[0], state[1]
+        v += torch.ones(2, requires_grad=True)
+        x += v
+        x.sum().backward()
+    """).findings
+    assert finding.headline.startswith("`x` was sliced before its tensor needed gradients")
+    assert (finding.created_at.text, finding.created_at.label) == ("x, v = state[0], state[1]", "sliced here")

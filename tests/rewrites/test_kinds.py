@@ -82,7 +82,7 @@ KINDS = {
             opt.step()
             negatives.append(z)
         """,
-        "    z = z.detach()\n    negatives.append(z)",
+        "negatives.append(z.detach())",
     ),
     "an episode's lists are never emptied": (
         """

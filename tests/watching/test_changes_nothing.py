@@ -475,6 +475,18 @@ def test_failing_program_fails_in_the_same_words(program):
     assert history.has_faults
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.bfloat16, torch.complex64, torch.half, torch.long])
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+def test_error_names_the_type_as_pytorch_does(dtype, device):
+    def program():
+        factor = torch.ones(3, dtype=dtype, device=device)
+        product = weights(3, device=device) * factor
+        factor.zero_()
+        product.abs().sum().backward()
+
+    assert "modified by an inplace operation" in compare(program)[0][1]
+
+
 def test_replacing_data_gives_the_gradients_of_a_plain_run():
     def program():
         w, x = weights(), weights() * 2

@@ -114,3 +114,12 @@ def test_all_that_a_step_writes_is_watched(notebook, saving, line):
     """)
     cell = f"{saving}\noptimizer.step()\noptimizer.zero_grad(set_to_none=False)\nloss.backward()"
     assert notebook.check(cell, "--no-verify").findings[0].written_at[0].text.strip() == line
+
+
+def test_step_that_raises_ends_the_rest():
+    w = torch.ones(3, requires_grad=True)
+    w.grad = torch.ones(3).to_sparse()
+    with Recorder() as recorder:
+        with pytest.raises(RuntimeError, match="sparse"):
+            torch.optim.Adam([w]).step()
+        assert stacks.modes() == [recorder]

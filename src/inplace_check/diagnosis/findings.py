@@ -62,7 +62,7 @@ def stale(conflict: Conflict, group: Group, resolver: Resolver) -> Finding:
 
 
 def refused(conflict: Conflict, refusal: Refusal) -> Finding:
-    headline, notes = wording.refused(conflict, refusal.message)
+    headline, notes = wording.refused(conflict, refusal)
     is_late = refusal.used_at is not None
     written = (sites.written(writing, "" if is_late else ", which PyTorch refuses") for writing in conflict.writes)
     return Finding(
@@ -70,7 +70,7 @@ def refused(conflict: Conflict, refusal: Refusal) -> Finding:
         headline=headline,
         tensor=conflict.name,
         count=conflict.count,
-        created_at=sites.site(conflict.created_at, wording.created_label(conflict.code)),
+        created_at=sites.site(conflict.created_at, wording.created_label(refusal)),
         written_at=tuple(filter(None, written)),
         needed_at=sites.site(conflict.needed_at[0], "used here") if is_late else None,
         notes=(*notes, *_outdated(conflict)),

@@ -8,6 +8,7 @@ from inplace_check.codes import Code
 from inplace_check.diagnosis import sites
 from inplace_check.diagnosis.regions.operations import SHAPE_ONLY
 from inplace_check.facts import Conflict
+from inplace_check.recording.events import Refusal
 
 WHY_BLAMED = (
     "PyTorch's error is about this tensor because backward starts at the loss, works towards the inputs, and stops "
@@ -79,13 +80,20 @@ _REFUSED = {
 }
 
 
-def created_label(code: Code) -> str:
-    return _CREATED.get(code, "made here")
+_EARLY_VIEW = (
+    "{name} was sliced before its tensor needed gradients, and can't be written in place now",
+    "A slice shares the memory of the tensor that it came from. After this one was taken, a write to another part gave "
+    "that tensor a history. PyTorch now mistakes the slice for a leaf, a tensor that gradients are computed for.",
+)
 
 
-def refused(conflict: Conflict, message: str) -> tuple[str, tuple[str, ...]]:
-    headline, note = _REFUSED[conflict.code]
-    maker = "a backward hook" if "BackwardHook" in message else "a custom Function"
+def created_label(refusal: Refusal) -> str:
+    return "sliced here" if refusal.is_early_view else _CREATED.get(refusal.code, "made here")
+
+
+def refused(conflict: Conflict, refusal: Refusal) -> tuple[str, tuple[str, ...]]:
+    headline, note = _EARLY_VIEW if refusal.is_early_view else _REFUSED[conflict.code]
+    maker = "a backward hook" if "BackwardHook" in refusal.message else "a custom Function"
     notes = [note]
     if not conflict.writes:
         notes.append("PyTorch objects only here, where the view is used. The write to its memory came earlier.")

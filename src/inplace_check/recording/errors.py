@@ -12,6 +12,8 @@ from inplace_check.recording.events import Save
 from inplace_check.recording.graphs import current_node, is_result_of
 from inplace_check.recording.operations import name_of
 
+_OLDEST_TYPES = ("Byte", "Char", "Short", "Int", "Long", "Half", "Float", "Double")
+
 
 def stale_save_error(save: Save) -> RuntimeError:
     """Saved-tensor hooks switch PyTorch's version check off, so we make it, and fail in the same words."""
@@ -44,10 +46,12 @@ def _real_error() -> str:
 
 
 def _type_name(tensor: Tensor) -> str:
-    name = tensor.type()
-    if tensor.is_meta:
-        return "Meta" + name.rpartition(".")[2].replace("Tensor", "Type")
-    return name
+    """PyTorch turns its C++ name for a type into the Python one, but only for the oldest types and devices."""
+    name, device = tensor.type(), tensor.device.type
+    element = name.rpartition(".")[2].removesuffix("Tensor")
+    if element in _OLDEST_TYPES and device in ("cpu", "cuda"):
+        return name
+    return f"{'Sparse' if tensor.is_sparse else ''}{'Meta' if tensor.is_meta else device.upper()}{element}Type"
 
 
 def _output_nr(save: Save) -> int:

@@ -178,6 +178,8 @@ class Refusal:
     created_at: Place | None = None
     used_at: Place | None = None
     is_update: bool = False
+    # PyTorch takes a view for a leaf if its base gained a history only after the view was made.
+    is_early_view: bool = False
     count: int = 1
 
 

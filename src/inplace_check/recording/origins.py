@@ -49,5 +49,6 @@ class Origins:
             # In `x[i] += y` the target is a passing view; what matters is where `x` came from.
             tensor = scopes.first_alias(sighting, frames, tensor)
         if refusal.code not in (Code.OUT_ARGUMENT, Code.OVERLAPPING_OPERAND):
-            refusal.created_at = self._places.get(memory.base_of(tensor) if refusal.code is Code.LEAF_WRITE else tensor)
+            is_about_base = refusal.code is Code.LEAF_WRITE and not refusal.is_early_view
+            refusal.created_at = self._places.get(memory.base_of(tensor) if is_about_base else tensor)
         return tensor

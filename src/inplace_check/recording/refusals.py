@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from inplace_check.codes import Code
 from inplace_check.messages import RAISED_AT_LATER_USE, code_of
 from inplace_check.recording import memory, operations, scopes, writes
 from inplace_check.recording.events import History, Refusal
@@ -31,19 +32,26 @@ def note(history: History, error: RuntimeError, func: Any, args: Any, kwargs: An
         earlier.count += 1
         return earlier
     refusal = Refusal(code, message, place)
+    if len(history.refusals) < _LOOKS_AT_VARIABLES:
+        scopes.note_names(history.names, sys._getframe())
     targets = operations.targets_of(func, args, kwargs) if operations.may_write(func, kwargs) else []
     if targets and RAISED_AT_LATER_USE not in message:
         position, tensor = targets[0]
         refusal.write = writes.describe(writes.target_of(position, tensor, 0, None), next_tick(), func, args, kwargs)
         base = memory.base_of(tensor)
         refusal.shape = tuple(base.shape)
-        refusal.is_update = isinstance(base, torch.nn.Parameter) or (base.is_leaf and base.grad is not None)
+        refusal.is_update = isinstance(base, torch.nn.Parameter) or (base.is_leaf and _is_trained(base, history))
+        refusal.is_early_view = code is Code.LEAF_WRITE and not base.is_leaf
     else:
         refusal.used_at = place
     history.refusals[place.key] = refusal
-    if len(history.refusals) <= _LOOKS_AT_VARIABLES:
-        scopes.note_names(history.names, sys._getframe())
     return refusal
+
+
+def _is_trained(leaf: torch.Tensor, history: History) -> bool:
+    optimizers = (named for named in history.names if isinstance(named, torch.optim.Optimizer))
+    optimized = (each for optimizer in optimizers for group in optimizer.param_groups for each in group["params"])
+    return leaf.grad is not None or any(each is leaf for each in optimized)
 
 
 def note_unseen(history: History, error: RuntimeError) -> None:

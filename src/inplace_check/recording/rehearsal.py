@@ -238,7 +238,7 @@ class Rehearsal(Recorder):
         self.fault_count += 1
         self.passes.note_stale(save, tensor, cause, current_node(), blamed=False)
         if save.before is None or save.before.values is None:
-            self.faithful = False
+            self.faithful &= tensor.numel() == 0
             return tensor
         return save.before.values.clone()
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import Tensor
+from torch.autograd import profiler
 from torch.optim import optimizer as optimizers
 from torch.utils.data import dataloader
 
@@ -22,6 +23,7 @@ def detours() -> Iterator[contextlib.AbstractContextManager[Any]]:
     yield wrapped(optimizers.Optimizer, "zero_grad", _zero_grad)
     yield optimizers.register_optimizer_step_pre_hook(_before_step)
     yield optimizers.register_optimizer_step_post_hook(_wake)
+    yield wrapped(profiler.record_function, "__exit__", _leave_profiled_block)
     yield wrapped(dataloader.DataLoader, "_get_iterator", _start_loading)
     yield wrapped(dataloader._BaseDataLoaderIter, "__next__", _next_batch)
 
@@ -44,6 +46,13 @@ def _before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     is_stock = len(args) == 1 and not kwargs and type(optimizer).__module__.startswith("torch.optim.")
     if is_stock and not _has_hooks(optimizer) and (recorder := recorder_here()):
         recorder.rest(_tensors_of(optimizer))
+
+
+def _leave_profiled_block(leave: Callable[..., Any], block: Any, error_type: Any, *rest: Any) -> Any:
+    """Every step runs in such a block. One that raises skips its post hooks."""
+    if error_type is not None:
+        _wake()
+    return leave(block, error_type, *rest)
 
 
 def _has_hooks(optimizer: Any) -> bool:

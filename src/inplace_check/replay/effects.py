@@ -12,6 +12,8 @@ DISCARDED = (
     "time:sleep",
     "atexit:register",
     "signal:signal",
+    *(f"{module}:set_start_method" for module in ("multiprocessing", "torch.multiprocessing")),
+    "torch:set_num_interop_threads",
     "logging:Logger.handle",
     "logging:FileHandler.close",
     "logging:basicConfig",
@@ -40,8 +42,8 @@ MAKERS = {
     **{f"shutil:{name}": 1 for name in ("move", "copy", "copy2", "copyfile", "copytree")},
 }
 
-# These save only into memory. Each value is the position and the keyword of the file argument.
-SAVERS = {"torch:save": (1, "f"), "numpy:save": (0, "file")}
+# These save only into memory. Each value is the position and the keyword of the file, and then of the content.
+SAVERS = {"torch:save": ((1, "f"), (0, "obj")), "numpy:save": ((0, "file"), (1, "arr"))}
 
 OPENERS = ("builtins:open", "io:open", "IPython.core.interactiveshell:io_open")
 

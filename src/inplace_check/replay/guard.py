@@ -14,7 +14,7 @@ import sys
 import tempfile
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,7 +24,7 @@ from inplace_check.recording import internals
 from inplace_check.replay import effects
 from inplace_check.replay.overrides import Overrides
 from inplace_check.replay.reachable import Reachable
-from inplace_check.replay.standins import CSV_WRITER, Refusing
+from inplace_check.replay.standins import CSV_WRITER, NoInput, Refusing
 from inplace_check.replay.tensors import is_mapped
 
 READ_BACK = "read back a file that it had saved"
@@ -42,9 +42,11 @@ class Guard:
 
     def __init__(self, objects: Reachable, refuse: Callable[[str], NoReturn], stack: contextlib.ExitStack) -> None:
         self.overrides = Overrides(stack)
+        self.on_save: Callable[[Any], None] = _discard
         self._refuse = refuse
         self._stack = stack
         self._unwritten: set[str] = set()
+        self._locks_arrays = False
         self._scratch: weakref.WeakSet[Any] = weakref.WeakSet()
         tempfile.gettempdir()  # Its first call writes a probe file.
         _listen_to_audit_events()
@@ -82,10 +84,12 @@ class Guard:
             if _absolute(args[0]) in self._unwritten:
                 self._refuse(READ_BACK)
 
-    def is_cause_of(self, error: Exception) -> bool:
-        """Whether the code missed a file or folder only because making it was discarded."""
+    def effect_behind(self, error: Exception) -> str | None:
+        """What the code was about to do, if it failed only because of the guard."""
+        if self._locks_arrays and isinstance(error, ValueError) and "read-only" in str(error):
+            return "write to a memory-mapped file"
         path = error.filename if isinstance(error, FileNotFoundError) else None
-        return isinstance(path, str | os.PathLike) and _absolute(path) in self._unwritten
+        return READ_BACK if isinstance(path, str | os.PathLike) and _absolute(path) in self._unwritten else None
 
     def _replace_functions(self) -> None:
         replace = self.overrides.replace_named
@@ -97,11 +101,12 @@ class Guard:
             replace(name, self._open)
         for name, position in effects.MAKERS.items():
             replace(name, functools.partial(self._make, position))
-        for name, parameter in effects.SAVERS.items():
-            replace(name, functools.partial(self._save, *parameter))
+        for name, parameters in effects.SAVERS.items():
+            replace(name, functools.partial(self._save, parameters))
         replace("numpy:empty", lambda _, *args, **kwargs: np.zeros(*args, **kwargs))
         replace("torch.utils.data:DataLoader.__iter__", lambda _, loader: internals.iterate_without_workers(loader))
         replace("concurrent.futures.thread:ThreadPoolExecutor.submit", _submit_inline)
+        self.overrides.set(sys, "stdin", NoInput(self._refuse))
         self.overrides.set(sys, "dont_write_bytecode", True)
 
     def _silence_figures_and_bars(self) -> None:
@@ -126,6 +131,7 @@ class Guard:
         for array in objects.of_type(np.memmap):
             if is_mapped(array) and array.flags.writeable:
                 array.flags.writeable = False
+                self._locks_arrays = True
                 self._stack.callback(_unlock, array)
 
     def _shield(self, stream: Any) -> None:
@@ -166,8 +172,9 @@ class Guard:
     def _make(self, position: int, _original: Any, /, *args: Any, **_kwargs: Any) -> None:
         self._unwritten.update(map(_absolute, args[position : position + 1]))
 
-    def _save(self, position: int, keyword: str, original: Any, /, *args: Any, **kwargs: Any) -> None:
-        file = args[position] if position < len(args) else kwargs[keyword]
+    def _save(self, parameters: Iterable[tuple[int, str]], original: Any, /, *args: Any, **kwargs: Any) -> None:
+        file, content = (args[at] if at < len(args) else kwargs[keyword] for at, keyword in parameters)
+        self.on_save(content)
         if isinstance(file, io.BytesIO):
             with self.enforced(False):
                 original(*args, **kwargs)

@@ -155,3 +155,16 @@ def _empty_cache(cached: Any) -> Any:
     if code is None or not is_users(code.co_filename):
         return cached
     return functools.lru_cache(**cached.cache_parameters())(cached.__wrapped__)
+
+
+class NoInput(io.TextIOBase):
+    """The live run has used up what was piped in, and a terminal would wait."""
+
+    def __init__(self, refuse: Callable[[str], NoReturn]) -> None:
+        self._refuse = refuse
+        self.buffer = self
+
+    def read(self, *_: Any) -> NoReturn:
+        self._refuse("read its standard input")
+
+    readline = read

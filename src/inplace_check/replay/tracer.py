@@ -22,7 +22,7 @@ _LIBRARY_GRACE_SECONDS = 0.5
 
 
 class Tracer:
-    """`on_line` is called for each line of the user's code, `on_call` for each other function, and `on_builtin` for
+    """`on_line` and `on_return` are called in the user's code, `on_call` for each other function, and `on_builtin` for
     each C function whose name is in `builtins`. Any of them may call `stop`.
     """
 
@@ -30,6 +30,7 @@ class Tracer:
         self.reason: str | None = None
         self.deadline = deadline
         self.on_line: Callable[[FrameType], None] = _ignore
+        self.on_return: Callable[[FrameType], None] = _ignore
         self.on_call: Callable[[FrameType], None] = _ignore
         self.on_stop: Callable[[FrameType], None] = _ignore
         self.on_builtin: Callable[[Any], None] = _ignore
@@ -113,6 +114,8 @@ class Tracer:
                 if time.monotonic() > self.deadline and not _is_with_line(frame):
                     self.stop(OUT_OF_TIME)
                 self.on_line(frame)
+            elif event == "return":
+                self.on_return(frame)
         except BaseException:
             frame.f_trace = _Rearm(self, frame)
             raise

@@ -31,7 +31,8 @@ _ADVICE: dict[Code, tuple[str, ...]] = {
         "Then remove `retain_graph=True`. Do not copy the weights: that runs, but trains on old ones.",
     ),
     Code.SECOND_BACKWARD: (
-        "If the two backward passes belong to different steps, compute {carrier} anew in each step, or `.detach()` it.",
+        "If the two backward passes belong to different steps, compute {carrier} anew in each step, or `.detach()` it "
+        "where it is kept for later, as in a replay buffer.",
         "If they belong to one step, add the losses and call `backward()` once, or pass `retain_graph=True` to the "
         "first call.",
     ),

@@ -11,6 +11,7 @@ from inplace_check.codes import Code
 from inplace_check.facts import Conflict
 from inplace_check.rewrites.catalogue import RULES
 from inplace_check.rewrites.layout import Unfit
+from inplace_check.rewrites.onlookers import onlooker_of
 from inplace_check.rewrites.rule import Change, Family, Fault, Rank, Rule, family_of
 from inplace_check.rewrites.splices import Splice
 from inplace_check.rewrites.writes import Write
@@ -106,10 +107,10 @@ def options_for(fault: Fault) -> list[Option]:
     options: list[Option] = []
     for number, rule in rules:
         if rule.propose:
-            changes = _usable(rule.propose(fault))
+            changes = _usable(rule.propose(fault), fault.writes[:1])
             options += [Option(number, variant, change.rank, (change,)) for variant, change in enumerate(changes)]
         elif rule.rewrite and fault.writes:
-            for variant, change in enumerate(_usable(rule.rewrite(fault.writes[0], fault))):
+            for variant, change in enumerate(_usable(rule.rewrite(fault.writes[0], fault), fault.writes[:1])):
                 first = Option(number, variant, change.rank, (change,), frozenset([fault.writes[0].node]))
                 options.append(_with_later_writes(first, fault, [rule, *(other for _, other in rules)]))
     return sorted(options, key=lambda option: (option.rank, option.rule, option.variant))
@@ -120,7 +121,7 @@ def _with_later_writes(option: Option, fault: Fault, rules: list[Rule]) -> Optio
         if write.node in option.rewritten or _is_spared(write, fault, option.changes):
             continue
         taken = [splice for change in option.changes for splice in change.splices]
-        answers = [change for rule in rules if rule.rewrite for change in _usable(rule.rewrite(write, fault))]
+        answers = [change for rule in rules if rule.rewrite for change in _usable(rule.rewrite(write, fault), [write])]
         fitting = [c for c in answers if not any(new.collides(old) for new in c.splices for old in taken)]
         if not fitting:
             return dataclasses.replace(option, rank=Rank.LAST)
@@ -130,14 +131,20 @@ def _with_later_writes(option: Option, fault: Fault, rules: list[Rule]) -> Optio
     return option
 
 
-def _usable(changes: Iterable[Change]) -> list[Change]:
+def _usable(changes: Iterable[Change], writes: Sequence[Write]) -> list[Change]:
     found = []
     try:
         for change in changes:
             if change.splices and all(splice.source.editable for splice in change.splices):
-                found.append(change)
+                found.append(_with_onlooker(change, writes))
     except Unfit:
         pass
     except Exception as bug:
         warn_of_bug(bug, "one kind of fix was left out")
     return found
+
+
+def _with_onlooker(change: Change, writes: Sequence[Write]) -> Change:
+    if not writes or not (change.rebinds or change.leftovers):
+        return change
+    return dataclasses.replace(change, onlooker=onlooker_of(writes[0], is_rebound=change.rebinds is not None))

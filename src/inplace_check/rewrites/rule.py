@@ -52,6 +52,7 @@ class Change:
 
     `predicts` says how training will differ. `leftovers` says that only variables left behind will.
     `rebinds` is set where, from that statement on, that variable holds a fresh tensor.
+    `onlooker` is filled in for the rule: code that may rely on the write that it drops.
     `has_rival`: the next best answer is worth showing too, since users will want to choose.
     """
 
@@ -64,6 +65,7 @@ class Change:
     leftovers: str | None = None
     rebinds: tuple[ast.stmt, str] | None = None
     has_rival: bool = False
+    onlooker: str | None = None
 
 
 @dataclass(frozen=True)

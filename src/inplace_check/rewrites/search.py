@@ -88,7 +88,8 @@ class _Draft:
         predicts = _distinct(text for change in self.changes for text in (change.predicts, change.leftovers) if text)
         settings = {(id(s.target), s.attribute): s for change in self.changes for s in change.settings}
         title += ", with more changes" if len(titles) > 2 else ""
-        return Candidate(title, why, self.sources, tuple(settings.values()), " ".join(predicts[:3]) or None)
+        onlooker = next((change.onlooker for change in self.changes if change.onlooker), None)
+        return Candidate(title, why, self.sources, tuple(settings.values()), " ".join(predicts[:3]) or None, onlooker)
 
     def foresaw(self, verdict: Verdict) -> bool:
         """A rule that expects only other leftovers does not excuse other training."""

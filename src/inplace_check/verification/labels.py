@@ -51,6 +51,11 @@ class Hearing:
         verdict = self._by_results()
         if verdict.safety is not None and (doubt := self._doubt_about_the_coverage()):
             return Verdict("unverified", doubt)
+        claims_same_training = verdict.safety == "same-results" or verdict.only_leftovers
+        if claims_same_training and self._candidate.onlooker and expected.ending.kind != "completed":
+            return Verdict(
+                "unverified", sentences.may_be_relied_on(self._candidate.onlooker), evidence=verdict.evidence
+            )
         if verdict.safety is not None and self._reference.earlier:
             return replace(verdict, reason=f"{verdict.reason} {sentences.started_from(self._reference.earlier)}")
         return verdict

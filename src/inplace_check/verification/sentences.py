@@ -100,7 +100,15 @@ def same(comparison: Comparison, reference: Trial, budget: Budget) -> str:
     span = f" over {first}{_count(comparison.passes, 'backward pass')}" if comparison.passes else ""
     closeness = f"to within {comparison.largest_gap:.0e}" if comparison.largest_gap else "exactly"
     sentence = f"Compared with your own code, made to run past the error: {things} match {closeness}{span}."
-    return " ".join(filter(None, [sentence, cut_short(reference.ending, budget)]))
+    rest = "The rest was not run." if reference.ending.kind == "bounded" else cut_short(reference.ending, budget)
+    return " ".join(filter(None, [sentence, rest]))
+
+
+def may_be_relied_on(onlooker: str) -> str:
+    return (
+        f"Training is the same as far as the replay went, but it ended before your code does, and {onlooker}. "
+        "With this edit, that code would see the old values."
+    )
 
 
 def differs(comparison: Comparison) -> str:

@@ -6,7 +6,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any, Literal
 
@@ -18,18 +18,18 @@ from inplace_check.patching.patch import patched
 from inplace_check.recording import internals
 from inplace_check.recording.backward import observed
 from inplace_check.replay.bounds import BOUNDED, Bounds, Mark, PastTheFault, UpTo
-from inplace_check.replay.guard import READ_BACK
 from inplace_check.replay.inspection import grad_of
 from inplace_check.replay.runnable import Runnable
 from inplace_check.replay.sandbox import Sandbox, Stage
 from inplace_check.verification.rehearsing import TrialRehearsal
 from inplace_check.verification.values import Value, value_of
-from inplace_check.verification.variables import Variable, variables_of
+from inplace_check.verification.variables import Variable, passing_variables, variables_of
 
 LAST_VALUE = "the cell's last value"
 # On a long way to the fault, so many passes keep their gradients, and so many their losses. What the others did
 # shows in the parameters.
 _FIRST_PASSES, _EARLY_PASSES = 4, 200
+_FIRST_SAVES = 4
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,16 @@ class _Run:
         self.trial = Trial()
         self._sandbox, self._objects, self._stage, self._plan = sandbox, sandbox.objects, stage, plan
         self._names: dict[int, str] = {}
+        # The running frames that a backward pass was made in, and the functions whose variables have been kept.
+        self._training: set[int] = set()
+        self._returned: set[str] = {"<module>", "<lambda>"}
+        self._saves = 0
         self._rehearsal = (
             None if plan.plain else TrialRehearsal(self, suspects=plan.suspects, copy_bytes=sandbox.memory_left)
         )
         self._bounds = self._make_bounds()
         stage.tracer.on_line, stage.tracer.on_stop = self._on_line, self._on_stop
+        stage.tracer.on_return, stage.guard.on_save = self._on_return, self._on_save
         self._run(plan.runnable.prepare(plan.candidate.sources if plan.candidate else ()))
 
     def before_backward(self, roots: Sequence[Any]) -> None:
@@ -130,6 +135,7 @@ class _Run:
             reached += [(Leaf(None, tuple(grad.shape), 0), grad) for grad in results or () if grad is not None]
             self._keep_pass(roots, reached)
             self._bounds.after_backward(frames)
+            self._training.update(id(frame) for frame in frames if frame.f_code.co_name not in self._returned)
         self.trial.seconds -= time.perf_counter() - started
 
     def _keep_pass(self, roots: Sequence[Any], reached: list[tuple[Leaf, torch.Tensor]]) -> None:
@@ -164,6 +170,25 @@ class _Run:
             self._rehearsal.on_line(frame)
         self._bounds.on_line(frame)
 
+    def _on_return(self, frame: FrameType) -> None:
+        """A function such as `main` is a program's top level, so its variables count as a cell's do."""
+        if id(frame) in self._training:
+            self._training.remove(id(frame))
+            self._returned.add(name := frame.f_code.co_name)
+            self._keep_passing(dict(frame.f_locals), f"{name}.")
+
+    def _on_save(self, content: Any) -> None:
+        self._saves += 1
+        if self._saves <= _FIRST_SAVES:
+            self._keep_passing({f"<saved file {self._saves}>": content}, "", is_result=True)
+
+    def _keep_passing(self, scope: dict[str, Any], prefix: str, *, is_result: bool = False) -> None:
+        started = time.perf_counter()
+        with self._stage.aside():
+            for path, variable in passing_variables(scope, prefix, self._sandbox, self._rehearsal).items():
+                self.trial.variables[path] = replace(variable, is_temporary=False) if is_result else variable
+        self.trial.seconds -= time.perf_counter() - started
+
     def _on_stop(self, frame: FrameType) -> None:
         if self._stage.effect or self._stage.tracer.reason == BOUNDED:
             functions = [
@@ -175,7 +200,7 @@ class _Run:
 
     def _keep_variables(self, *scopes: dict[str, Any]) -> None:
         with self._stage.aside():
-            self.trial.variables = variables_of((self._objects.namespace, *scopes), self._sandbox, self._rehearsal)
+            self.trial.variables |= variables_of((self._objects.namespace, *scopes), self._sandbox, self._rehearsal)
             # Reentrant checkpointing reaches leaves that the outer graph does not show.
             for parameter in self._objects.of_type(torch.nn.Parameter):
                 if grad_of(parameter) is not None:
@@ -191,8 +216,7 @@ class _Run:
                 error = f"SystemExit: {exit_request.code}" if exit_request.code else None
             except Exception as raised:
                 error = f"{type(raised).__name__}: {raised}".partition("\n")[0]
-                if stage.guard.is_cause_of(raised):
-                    stage.effect = READ_BACK
+                stage.effect = stage.guard.effect_behind(raised) or stage.effect
             trial.seconds += time.perf_counter() - started
             if stage.tracer.reason is None:
                 self._keep_variables({LAST_VALUE: values[0]} if values else {})

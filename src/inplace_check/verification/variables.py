@@ -59,6 +59,16 @@ def variables_of(
     return reader.found
 
 
+def passing_variables(
+    scope: dict[str, Any], prefix: str, sandbox: Sandbox, rehearsal: Rehearsal | None
+) -> dict[str, Variable]:
+    """Those that will be gone by the end of the run."""
+    reader = _Reader(sandbox, rehearsal)
+    for name, thing in scope.items():
+        reader.read(name, thing)
+    return {prefix + path: variable for path, variable in reader.found.items()}
+
+
 def _is_shells(name: str) -> bool:
     return name.startswith("__") or name.strip("_").lstrip("i").strip("0123456789") in ("", "h", "oh", "dh")
 

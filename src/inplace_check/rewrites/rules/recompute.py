@@ -22,7 +22,7 @@ def propose(fault: Fault) -> Iterator[Change]:
     splices: list[Splice] = []
     for crossing in crossings:
         again = _to_repeat(crossing, fault)
-        if crossing.is_state or not again:
+        if crossing.is_state or not again or any(_gathers_rounds(statement, crossing) for statement in again):
             return
         splices += _repeat(again, crossing)
     if not crossings:
@@ -54,6 +54,19 @@ def _to_repeat(crossing: Crossing, fault: Fault) -> list[ast.stmt]:
             return []
         again = flow.downstream([*again, more[-1]], crossing.old)
     return [] if any(flow.backward_calls(s) or flow.is_head(s) or _builds_model(s, fault) for s in again) else again
+
+
+def _gathers_rounds(statement: ast.stmt, crossing: Crossing) -> bool:
+    """It adds up the rounds of an inner loop. Repeated after that loop, it would hold only the last."""
+    if all(syntax.is_within(crossing.backward, loop) for loop in syntax.loops_round(statement)):
+        return False
+    fresh = {
+        name
+        for other in flow.preceding(statement)
+        if syntax.are_siblings(other, statement)
+        for name in flow.rebound_in(other)
+    }
+    return bool((flow.set_in(statement) & flow.variables_in(statement)) - fresh)
 
 
 def _builds_model(statement: ast.stmt, fault: Fault) -> bool:
