@@ -71,7 +71,7 @@ def _verdicts(rounds: list[Round], limit: float | None) -> tuple[str, str]:
 
 def _timed_rounds(name: str) -> list[Round]:
     """The ways take turns in a shuffled order, so that a drift of the machine's speed meets them all."""
-    # Freed memory is kept. Otherwise page faults take a fifth of a large step, and vary more than what is measured.
+    # Freed memory is kept. Otherwise page faults take much of a large step, and vary more than what is measured.
     _set_malloc_option(_M_MMAP_MAX, 0)
     _set_malloc_option(_M_TRIM_THRESHOLD, 2**31 - 1)
     workload, shuffler = WORKLOADS[name], random.Random(0)
