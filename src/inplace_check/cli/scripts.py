@@ -102,10 +102,10 @@ class _Program:
 
     def replay(self, afterwards: contextlib.ExitStack) -> Runnable:
         """The program's modules make way for fresh ones, and come back for its exit handlers."""
+        from inplace_check.replay.inspection import users_modules
         from inplace_check.replay.script import ScriptReplay
 
-        imported = {name: sys.modules[name] for name in sys.modules.keys() - self._modules_before}
-        own = {name: module for name, module in imported.items() if _is_users(module)}
+        own = {name: module for name, module in users_modules().items() if name not in self._modules_before}
         afterwards.callback(sys.modules.update, own, __main__=self.main)
         for name in own:
             del sys.modules[name]
@@ -151,10 +151,6 @@ class _Program:
         if self._spec is not None:
             main.__spec__, main.__package__ = self._spec, self._spec.parent
         return main
-
-
-def _is_users(module: ModuleType) -> bool:
-    return registry.is_users(str(vars(module).get("__file__") or "<none>"))
 
 
 def _main_spec(name: str) -> ModuleSpec:

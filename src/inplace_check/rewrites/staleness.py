@@ -53,6 +53,11 @@ class Round:
     backward: ast.AST
     step: ast.stmt
 
+    @property
+    def before_backward(self) -> list[ast.stmt]:
+        """The round's statements that come before the backward pass, latest first."""
+        return [s for s in flow.preceding(syntax.statement_of(self.backward)) if syntax.is_within(s, self.loop)]
+
 
 def rounds(fault: Fault) -> Iterator[Round]:
     spoiling = [node for call in training.spoilers(fault) for node in syntax.frames_of(call)]
@@ -110,7 +115,7 @@ def _invariant(repeat: Round, fault: Fault) -> Crossing | None:
 def _carried(repeat: Round, fault: Fault) -> Crossing | None:
     if isinstance(repeat.loop, syntax.Function):
         return None
-    within = [s for s in flow.preceding(syntax.statement_of(repeat.backward)) if syntax.is_within(s, repeat.loop)]
+    within = repeat.before_backward
     before = flow.unrolled(repeat.loop.body)[::-1]
     cut = next((at for at, statement in enumerate(before) if syntax.is_within(repeat.step, statement)), 0)
     crossing = _cross("carried", repeat.backward, before[cut], within + before, len(within) + cut, fault)

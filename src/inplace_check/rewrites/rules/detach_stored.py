@@ -19,8 +19,8 @@ def propose(fault: Fault) -> Iterator[Change]:
     for repeat in staleness.rounds(fault):
         if not isinstance(repeat.loop, syntax.Loop):
             continue
-        within = [s for s in flow.preceding(syntax.statement_of(repeat.backward)) if syntax.is_within(s, repeat.loop)]
-        memories = flow.feeding(training.loss_inputs(repeat.backward), within)[1] - flow.rebound_in(repeat.loop)
+        _, carried = flow.feeding(training.loss_inputs(repeat.backward), repeat.before_backward)
+        memories = carried - flow.rebound_in(repeat.loop)
         stored = {
             item: name
             for call in syntax.find(repeat.loop, ast.Call)

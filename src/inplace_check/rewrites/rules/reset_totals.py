@@ -35,7 +35,7 @@ def propose(fault: Fault) -> Iterator[Change]:
 
 def _totals(repeat: Round, fault: Fault) -> dict[str, ast.stmt | None]:
     """What only grows in the loop and goes into the loss, each with the statement that made it empty."""
-    within = [s for s in flow.preceding(syntax.statement_of(repeat.backward)) if syntax.is_within(s, repeat.loop)]
+    within = repeat.before_backward
     _, carried = flow.feeding(training.loss_inputs(repeat.backward), within)
     held = {carriers.container_of(name) for name in carriers.names_in(fault, repeat)}
     lists = {name for name in held if carriers.is_in_growing_list(name, repeat, fault)} | flow.grown_in(repeat.loop)
